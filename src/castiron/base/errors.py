@@ -1,0 +1,24 @@
+"""The exceptions that users see."""
+
+
+class Error(Exception):
+    """Base of everything that castiron raises for a bad model, a bad input or a failed run."""
+
+
+class ModelError(Error):
+    """The model cannot be read or compiled."""
+
+
+class InputError(Error):
+    """The feed or an option does not suit the model."""
+
+
+class RunError(Error):
+    """A run stopped: a check failed, memory ran out, or the timeout passed."""
+
+
+class OperandError(ModelError):
+    """An operator would reject its operands on every run that reaches it.
+
+    Under a run-time condition this compiles to a failure, raised only if that path is taken.
+    """

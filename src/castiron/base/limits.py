@@ -1,0 +1,14 @@
+"""Limits on what castiron accepts. `docs/limits.md` states them for users."""
+
+MAX_DIM = 2**31 - 1
+"""The longest axis of an input, or of a shape that is computed from data."""
+
+MAX_RANK = 32
+
+MAX_NESTING = 16
+"""How deep subgraphs and functions may nest."""
+
+MAX_BRANCH_COPIES = 20_000
+"""How many nodes may be compiled twice because the branches of an If differ in rank."""
+
+MAX_THREADS = 256

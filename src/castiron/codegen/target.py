@@ -1,0 +1,44 @@
+"""What the kernel generators need to know about a CPU."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from castiron.base.cpu import Cpu
+from castiron.base.dtypes import FLOAT32, DType
+
+
+@dataclass(frozen=True)
+class Target:
+    cpu: Cpu
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        return frozenset(flag[1:] for flag in self.cpu.features.split(",") if flag.startswith("+"))
+
+    @property
+    def is_x86(self) -> bool:
+        return self.cpu.triple.startswith("x86_64")
+
+    @property
+    def is_linux(self) -> bool:
+        return "linux" in self.cpu.triple
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.vector_bytes == 64
+
+    @property
+    def private_cache_bytes(self) -> int:
+        """The level 2 cache that CPUs of this vector width have at least, with few exceptions."""
+        return 2**20 if self.vector_bytes == 64 else 2**19
+
+    def lanes(self, dtype: DType = FLOAT32) -> int:
+        return self.vector_bytes // dtype.itemsize

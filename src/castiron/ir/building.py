@@ -1,0 +1,169 @@
+"""Appends nodes to a graph, folding constants and merging equal nodes as it goes."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from castiron.base.artifact import Blame
+from castiron.base.dtypes import BOOL, INT64, DType
+from castiron.base.errors import ModelError, OperandError
+from castiron.base.limits import MAX_RANK
+from castiron.ir import dims, folding
+from castiron.ir.dims import Dim, Expr, Shape
+from castiron.ir.facts import Facts
+from castiron.ir.graph import Node, Operand, Primitive, Region, TensorType, Value, active_builder
+from castiron.ir.primitives import Broadcast, Cast, Check, Elementwise, FromDims, Reshape, Retype
+from castiron.ir.primitives.elementwise import OPERATIONS
+
+T = TypeVar("T")
+_MERGED_CONSTANT_BYTES = 512
+
+
+class Scope:
+    """A region under construction, and what is known inside it."""
+
+    def __init__(self, region: Region, parent: Scope | None = None) -> None:
+        self.region = region
+        self.facts: Facts = Facts(parent.facts if parent else None)
+        self.built: ChainMap[Hashable, Any] = parent.built.new_child() if parent else ChainMap()
+
+
+class Builder:
+    def __init__(self, region: Region, *, speculate: bool = False) -> None:
+        self.scope = Scope(region)
+        self.source = ""
+        self.speculate = speculate
+        """Whether operators may add checks that blame `Blame.SPECULATION`."""
+        self._constants: dict[Hashable, Value] = {}
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        """Make this the builder that the functions of `castiron.ir` use, appending to `scope`."""
+        outer, self.scope, token = self.scope, scope, active_builder.set(self)
+        try:
+            yield
+        finally:
+            self.scope = outer
+            active_builder.reset(token)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` returned for `key` in this scope or one around it, or else returns now."""
+        if key not in self.scope.built:
+            self.scope.built[key] = build()
+        return cast(T, self.scope.built[key])
+
+    def append(self, op: Primitive, *inputs: Value, regions: tuple[Region, ...] = ()) -> Node:
+        """Add a node exactly as given."""
+        node = Node(op, inputs, self.source, regions)
+        self.scope.region.nodes.append(node)
+        return node
+
+    def emit(self, op: Primitive, *inputs: Value) -> Value:
+        """The result of a primitive that has one: a constant, an earlier node or a new node."""
+        if self.scope.facts:
+            op, inputs = op.map_dims(self.known), tuple(map(self.refine, inputs))
+        (result,) = op.infer(*(operand.type for operand in inputs))
+        if len(result.shape) > MAX_RANK:
+            raise ModelError(f"a tensor has rank {len(result.shape)}; the limit is {MAX_RANK}")
+        if (data := folding.fold_data(op, inputs, result)) is not None:
+            return self.constant(data)
+        if spelled := folding.fold_dims(op, inputs, result):
+            return self.emit(spelled)
+        return self.once((op, inputs), lambda: self.append(op, *inputs).outputs[0])
+
+    def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
+        array = np.asarray(data, dtype)
+        value = Value(TensorType(array.dtype, array.shape), data=array)
+        if array.nbytes > _MERGED_CONSTANT_BYTES:
+            return value
+        return self._constants.setdefault((value.type, array.tobytes()), value)
+
+    # Facts and checks
+
+    def known(self, dim: Dim) -> Dim:
+        """The simplest spelling of `dim` here."""
+        return self.scope.facts.apply(dim)
+
+    def refine(self, value: Value) -> Value:
+        """`value`, with all that is known here about its dims."""
+        if spelled := value.made_by(FromDims):
+            return value if spelled.map_dims(self.known) is spelled else self.emit(spelled)
+        return self.retype(value, tuple(map(self.known, value.shape)))
+
+    def retype(self, value: Value, shape: Shape) -> Value:
+        """`value` under a shape that is equal at run time."""
+        if value.shape != shape and value.made_by(Retype):
+            (value,) = value.operands
+        if value.shape == shape:
+            return value
+        return self.once((shape, value), lambda: self.append(Retype(shape), value).outputs[0])
+
+    def require(self, condition: Dim, problem: str, *values: Dim, blame: Blame = Blame.RUN) -> None:
+        """Check a condition: now if possible, otherwise at run time. From then on it is a fact."""
+        condition, values = self.known(condition), tuple(map(self.known, values))
+        if condition == 0:
+            raise OperandError(problem.format(*values))
+        if condition != 1:
+            self.append(Check(condition, problem, values, blame))
+            self.scope.facts.assume(condition)
+
+    # Broadcasting
+
+    def broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
+        """The shape that `shapes` broadcast to, once checked that they do."""
+        rank = max(map(len, shapes))
+        result = []
+        for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+            joint: Dim = 1
+            for size in dict.fromkeys(sizes):
+                a, b = self.known(joint), self.known(size)
+                joint = dims.broadcast(a, b)
+                if a != b and 1 not in (a, b):
+                    fits = dims.any_of(dims.equal(a, b), dims.equal(a, 1), dims.equal(b, 1))
+                    self.require(fits, "the sizes {} and {} do not broadcast", a, b)
+            result.append(joint)
+        return tuple(map(self.known, result))
+
+    def stretch(self, value: Value, shape: Shape) -> Value:
+        """`value` broadcast to a shape that it is known to fit."""
+        value, shape = self.refine(value), tuple(map(self.known, shape))
+        if value.shape != shape and value.made_by(Broadcast):
+            (value,) = value.operands
+        if value.rank < len(shape):
+            value = self.emit(Reshape((1,) * (len(shape) - value.rank) + value.shape), value)
+        return value if value.shape == shape else self.emit(Broadcast(shape), value)
+
+    def scalar(self, operand: Operand, dtype: DType) -> Value:
+        """A number or a dim as a tensor of `dtype`. A tensor stays as it is."""
+        if isinstance(operand, Value):
+            return operand
+        if not isinstance(operand, Expr):
+            return self.constant(operand, dtype)
+        value = self.emit(FromDims((operand,), INT64, ()))
+        return value if dtype == INT64 else self.emit(Cast(dtype), value)
+
+    def elementwise(self, operation: str, *operands: Operand) -> Value:
+        """Apply an operation with broadcasting. Numbers and dims take the tensors' dtype."""
+        first = int(operation == "where")
+        dtypes = {x.dtype: None for x in operands[first:] if isinstance(x, Value)} or {INT64: None}
+        if len(dtypes) > 1:
+            raise OperandError(f"the operands must have one dtype, not {' and '.join(map(str, dtypes))}")
+        (dtype,) = dtypes
+        if dtype.kind not in OPERATIONS[operation].kinds:
+            raise OperandError(f"'{operation}' is not defined for {dtype}")
+        values = [self.scalar(x, dtype if i >= first else BOOL) for i, x in enumerate(operands)]
+        if first and values[0].dtype != BOOL:
+            raise OperandError(f"the condition must be bool, not {values[0].dtype}")
+        shape = self.broadcast_shape([value.shape for value in values])
+        return self.emit(Elementwise(operation), *(self.stretch(x, shape) for x in values))
+
+
+def builder() -> Builder:
+    """The builder whose `inside` block is running."""
+    return cast(Builder, active_builder.get())

@@ -1,0 +1,180 @@
+"""Builds the primitives that compute, each checked against its operands."""
+
+from collections.abc import Iterable, Sequence
+
+from castiron.base.dtypes import BOOL, INT64, DType
+from castiron.base.errors import OperandError
+from castiron.ir import dims, folding
+from castiron.ir import primitives as p
+from castiron.ir.building import builder
+from castiron.ir.dims import Dim, Symbol
+from castiron.ir.graph import Operand, Value
+from castiron.ir.primitives.contraction import identity_of
+from castiron.ir.primitives.indexing import Addressing, Combiner
+from castiron.ir.scalars import known, require_equal
+from castiron.ir.views import (
+    broadcast,
+    broadcast_together,
+    full,
+    replaced,
+    resolve_axes,
+    resolve_axis,
+    squeeze,
+    window_count,
+)
+
+
+def elementwise(operation: str, *operands: Operand) -> Value:
+    return builder().elementwise(operation, *operands)
+
+
+def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
+    return elementwise("where", condition, if_true, if_false)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    return elementwise("equal", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return elementwise("min", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return elementwise("max", a, b)
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def absolute(x: Value) -> Value:
+    return elementwise("abs", x)
+
+
+def floor(x: Value) -> Value:
+    return elementwise("floor", x)
+
+
+def sqrt(x: Value) -> Value:
+    return elementwise("sqrt", x)
+
+
+def exp(x: Value) -> Value:
+    return elementwise("exp", x)
+
+
+def log(x: Value) -> Value:
+    return elementwise("log", x)
+
+
+def tanh(x: Value) -> Value:
+    return elementwise("tanh", x)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else builder().emit(p.Cast(dtype), x)
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else builder().emit(p.Bitcast(dtype), x)
+
+
+def require_one_dtype(*values: Value) -> None:
+    dtypes = dict.fromkeys(str(value.dtype) for value in values)
+    if len(dtypes) > 1:
+        raise OperandError(f"the operands must have one dtype, not {' and '.join(dtypes)}")
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first = parts[0]
+    axis = resolve_axis(axis, first.rank)
+    require_one_dtype(*parts)
+    for part in parts[1:]:
+        if part.rank != first.rank:
+            raise OperandError(f"cannot join tensors of ranks {first.rank} and {part.rank}")
+        for other in set(range(first.rank)) - {axis}:
+            problem = f"cannot join tensors whose sizes on axis {other} are {{}} and {{}}"
+            require_equal(first.shape[other], part.shape[other], problem)
+    parts = [part for part in parts if known(part.shape[axis]) != 0] or [first]
+    b = builder()
+    parts = [b.retype(part, replaced(first.shape, axis, part.shape[axis])) for part in parts]
+    return b.emit(p.Concat(axis), *parts) if parts[1:] else parts[0]
+
+
+def gather(data: Value, addressing: Addressing, *indices: Value) -> Value:
+    """See `primitives.Gather`. The indices broadcast, and the caller keeps them in range."""
+    wide = broadcast_together(*(cast(index, INT64) for index in indices))
+    return builder().emit(p.Gather(addressing), data, *wide)
+
+
+def scatter(
+    data: Value,
+    updates: Value,
+    addressing: Addressing,
+    *indices: Value,
+    combiner: Combiner | None = None,
+) -> Value:
+    """See `primitives.Scatter`. The indices broadcast to the updates, and must be in range."""
+    require_one_dtype(data, updates)
+    wide = [broadcast(cast(index, INT64), updates.shape) for index in indices]
+    return builder().emit(p.Scatter(addressing, combiner), data, updates, *wide)
+
+
+def reduce(combiner: Combiner, x: Value, axes: Iterable[int], *, keepdims: bool = True) -> Value:
+    axes = resolve_axes(axes, x.rank)
+    if x.dtype == BOOL and combiner in ("add", "mul"):
+        raise OperandError(f"'{combiner}' is not defined for bool")
+    if any(x.shape[axis] == 0 for axis in axes):
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        x = full(shape, identity_of(combiner, x.dtype), x.dtype)
+    elif long_axes := tuple(axis for axis in sorted(axes) if known(x.shape[axis]) != 1):
+        x = builder().emit(p.Reduce(combiner, long_axes), x)
+    return x if keepdims else squeeze(x, *axes)
+
+
+def cumulative(combiner: Combiner, x: Value, axis: int) -> Value:
+    return builder().emit(p.Cumulative(combiner, resolve_axis(axis, x.rank)), x)
+
+
+def matmul(lhs: Value, rhs: Value) -> Value:
+    """See `primitives.MatMul`. The batch dims already agree."""
+    require_one_dtype(lhs, rhs)
+    problem = "the left matrix has {} columns, but the right one has {} rows"
+    require_equal(lhs.shape[-1], rhs.shape[-2], problem)
+    b, batch = builder(), rhs.shape[:-2]
+    lhs = b.retype(lhs, (*batch, *lhs.shape[len(batch) : -1], rhs.shape[-2]))
+    return b.emit(p.MatMul(), lhs, rhs)
+
+
+def conv(
+    x: Value, weights: Value, strides: Sequence[int], dilations: Sequence[int], groups: int
+) -> Value:
+    """See `primitives.Conv`. The taps of `weights` are static."""
+    require_one_dtype(x, weights)
+    channels, taps = weights.shape[1] * groups, dims.static(weights.shape[2:])
+    assert taps is not None
+    require_equal(x.shape[1], channels, "the input has {} channels, but the weights expect {}")
+    require_equal(weights.shape[0] % groups, 0, "the groups leave {} filters over; expected {}")
+    positions = tuple(map(window_count, x.shape[2:], taps, strides, dilations))
+    x = builder().retype(x, replaced(x.shape, 1, channels))
+    return builder().emit(p.Conv(positions, tuple(strides), tuple(dilations), groups), x, weights)
+
+
+def argsort(x: Value, count: Dim, *, descending: bool) -> Value:
+    return builder().emit(p.ArgSort(count, descending), x)
+
+
+def nonzero(flags: Value) -> Value:
+    """The positions of the true elements of a vector."""
+    b = builder()
+    flags = b.refine(flags)
+    if (data := folding.known_data(flags)) is not None:
+        return b.constant(data.nonzero()[0], INT64)
+    count = Symbol("found", 0, dims.upper_bound(flags.size))
+    return b.once((p.NonZero, flags), lambda: b.append(p.NonZero(count), flags).outputs[0])
+
+
+def suppress_boxes(boxes: Value, eligible: Value, overlap: Value, most: Dim) -> Value:
+    boxes = builder().retype(boxes, (*eligible.shape, 4))
+    return builder().emit(p.SuppressBoxes(most), boxes, eligible, overlap)

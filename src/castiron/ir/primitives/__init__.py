@@ -1,0 +1,48 @@
+"""The primitives: the only operations that passes and kernels have to understand."""
+
+from castiron.ir.primitives.contraction import Conv, MatMul, Reduce
+from castiron.ir.primitives.control import Check, Draw, If, Loop, ToDims
+from castiron.ir.primitives.elementwise import Bitcast, Cast, Elementwise, FromDims, Iota
+from castiron.ir.primitives.indexing import Concat, Gather, Scatter
+from castiron.ir.primitives.ordering import ArgSort, Cumulative, NonZero, SuppressBoxes
+from castiron.ir.primitives.views import (
+    Broadcast,
+    Pad,
+    Reshape,
+    Retype,
+    Slice,
+    Transpose,
+    View,
+    Window,
+)
+
+__all__ = [
+    "ArgSort",
+    "Bitcast",
+    "Broadcast",
+    "Cast",
+    "Check",
+    "Concat",
+    "Conv",
+    "Cumulative",
+    "Draw",
+    "Elementwise",
+    "FromDims",
+    "Gather",
+    "If",
+    "Iota",
+    "Loop",
+    "MatMul",
+    "NonZero",
+    "Pad",
+    "Reduce",
+    "Reshape",
+    "Retype",
+    "Scatter",
+    "Slice",
+    "SuppressBoxes",
+    "ToDims",
+    "Transpose",
+    "View",
+    "Window",
+]

@@ -1,0 +1,1 @@
+"""Generators of the functions that compute: fused loops, and tuned kernels with fused epilogues."""

@@ -1,0 +1,46 @@
+"""Loads and stores at symbolic offsets, by the cheapest way that the lanes' spacing allows."""
+
+from castiron.codegen import Function, Pointer, Val
+from castiron.ir import dims
+from castiron.ir.dims import Dim, Symbol
+
+
+def _spacing(fn: Function, offset: Dim) -> tuple[Dim, Dim, int] | None:
+    """The offset of the first lane, the step to the next and the lane count, if evenly spaced."""
+    lane, *others = fn.indices.varying(offset)
+    step = None if others or not fn.indices.counts_lanes(lane) else dims.coefficient(offset, lane)
+    return None if step is None else (offset - step * lane, step, _width(fn, lane))
+
+
+def _width(fn: Function, lane: Symbol) -> int:
+    return fn.number(lane).lanes
+
+
+def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
+    """A scalar if `offset` is the same in all lanes. At least one lane must be on."""
+    if not fn.indices.varying(offset):
+        return base[offset]
+    spacing = _spacing(fn, offset)
+    if spacing is None:
+        return base.gather(fn.number(offset), mask)
+    first, step, lanes = spacing
+    start = base + first
+    if step == 1:
+        return start.load(lanes, mask)
+    if step == -1:
+        backwards = range(lanes - 1, -1, -1)
+        turned = None if mask is None else mask.shuffle(backwards)
+        return (start + (1 - lanes)).load(lanes, turned).shuffle(backwards)
+    if dims.lower_bound(step) == 0 and dims.upper_bound(step) == 1:  # An unproved broadcast.
+        return fn.choose(fn.holds(step), lambda: start.load(lanes, mask), start.load)
+    return base.gather(fn.number(offset), mask)
+
+
+def store(fn: Function, base: Pointer, offset: Dim, value: Val, mask: Val | None) -> None:
+    if not fn.indices.varying(offset):  # Then there is one element: only the first lane is on.
+        base[offset] = value.lane(0)
+    elif (spacing := _spacing(fn, offset)) and spacing[1] == 1:
+        (base + spacing[0]).store(value.splat(spacing[2]), mask)
+    else:
+        offsets = fn.number(offset)
+        base.scatter(offsets, value.splat(offsets.lanes), mask)

@@ -1,0 +1,87 @@
+"""Depthwise convolution: vectors run along the channels, and a strip of outputs shares its loads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from castiron.base.dtypes import INT64
+from castiron.codegen import Val
+from castiron.ir import dims
+from castiron.ir.dims import Shape
+from castiron.ir.graph import TensorType, Value
+from castiron.ir.primitives.views import delinearize
+from castiron.kernels.kernel import Kernel, Launch
+from castiron.kernels.nest import Axis
+from castiron.kernels.tuned import POINTERS_PER_VECTOR, Epilogue, PaddedRows, Tuned, start_of_row
+
+_LONGEST_STRIP = 8
+MOST_TAPS_IN_A_ROW = 64
+"""The taps along the last axis are unrolled, so longer filters go another way."""
+
+
+@dataclass(frozen=True)
+class Depthwise(Tuned):
+    """[batch, space..., channels] with [taps..., channels]."""
+
+    positions: Shape
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        x = operands[0]
+        return (TensorType(x.dtype, (x.shape[0], *self.positions, x.shape[-1])),)
+
+    def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
+        x, weights = operands
+        *line_taps, row_taps, channel_count = weights.shape
+        assert isinstance(row_taps, int)
+        lanes, width, lines = k.target.lanes(x.dtype), self.positions[-1], dims.product(line_taps)
+        strips = dims.ceildiv(width, _LONGEST_STRIP)
+        strip = -(-width // strips) if isinstance(width, int) and isinstance(strips, int) and width else _LONGEST_STRIP
+        users: dict[int, list[tuple[int, int]]] = {}  # Input column: its (output, tap) pairs.
+        for output in range(strip):
+            for tap in range(row_taps):
+                column = output * self.strides[-1] + tap * self.dilations[-1]
+                users.setdefault(column, []).append((output, tap))
+        columns = sorted(users)
+        entries = -(-len(columns) // POINTERS_PER_VECTOR) * POINTERS_PER_VECTOR
+
+        inputs = PaddedRows(k, epilogue.read, x, channel_count, overshoots=True)
+        channels = Axis(k, channel_count, lanes)
+        table = k.scratch(lines * entries, INT64)
+        results = k.scratch(strip * channels.steps * lanes, x.dtype)
+        grid = (x.shape[0], *self.positions[:-1], strips)
+
+        def accumulate(mask: Val | None) -> None:
+            sums = [k.variable(k.constant(0, x.dtype, lanes)) for _ in range(strip)]
+            channel = channels.counter * lanes
+            with k.over(lines) as line:
+                taps = delinearize(line, line_taps)
+                rows = (start_of_row(k, epilogue.read, weights, (*taps, t)) for t in range(row_taps))
+                factors = [(row + channel).load(lanes, mask) for row in rows]
+                for entry, column in enumerate(columns):
+                    row = table[line * entries + entry].as_pointer(x.dtype)
+                    pixel = (row + channel).load(lanes, mask)
+                    for output, tap in users[column]:
+                        sums[output].set(pixel.fma(factors[tap], sums[output].get()))
+            for output, total in enumerate(sums):
+                (results + (output * channels.steps * lanes + channel)).store(total.get())
+
+        with k.over(dims.product(grid), k.first_task, k.end_task) as task:
+            batch, *outer, number = (
+                k.indices.name(k.number(at), size)
+                for at, size in zip(delinearize(task, grid), grid, strict=True)
+            )
+            with k.over(lines) as line:
+                parts = zip(outer, delinearize(line, line_taps), self.strides, self.dilations, strict=False)
+                above = [at * stride + tap * gap for at, tap, stride, gap in parts]
+                for entry in range(0, entries, POINTERS_PER_VECTOR):
+                    some = (columns + [0] * entries)[entry : entry + POINTERS_PER_VECTOR]
+                    left = number * strip * self.strides[-1] + k.indices.lanes(some)
+                    (table + (line * entries + entry)).store(inputs.addresses((batch, *above, left)))
+            channels.run(accumulate)
+            with k.over(dims.minimum(strip, width - number * strip)) as output:
+                index = (batch, *outer, k.indices.name(k.number(number * strip + output), width))
+                row = results + output * channels.steps * lanes
+                epilogue.write_row(k, index, channels, (0, channels.steps), row)
+        cycles = dims.product(grid) * channels.steps * (lines * row_taps + 4) * strip
+        return k.finish("depthwise", tasks=dims.product(grid), cycles=cycles)

@@ -1,0 +1,161 @@
+"""Plans and writes a nest of loops: which axes merge, and which one runs along the vector."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from castiron.codegen import Function, Val
+from castiron.ir import dims
+from castiron.ir.dims import Dim, Shape, Symbol
+from castiron.ir.primitives.elementwise import is_costly
+from castiron.ir.primitives.views import delinearize
+from castiron.kernels.terms import Compute, Guarded, Load, Lookup, Reduction, Term, any_index
+
+Range = tuple[Val | Dim, Val | Dim]
+
+
+class Axis:
+    """One loop. With lanes, it counts whole vectors, and the last of them may be partly masked."""
+
+    def __init__(self, fn: Function, extent: Dim, lanes: int = 1) -> None:
+        self._fn, self.extent, self.lanes = fn, extent, lanes
+        self.steps = dims.ceildiv(extent, lanes)
+        self.counter = Symbol.below(self.steps)
+        self.index: Dim = self.counter
+        if lanes > 1:
+            self.index = self.counter * lanes + fn.indices.lanes(range(lanes))
+
+    def run(self, body: Callable[[Val | None], None], part: Range | None = None) -> None:
+        """Call `body` with a mask, or None for all lanes, at each step or those in `part`."""
+        fn, (start, end) = self._fn, part or (0, self.steps)
+        whole = self.extent // self.lanes
+        # With mask registers a masked vector costs no more, so one copy of the code serves.
+        always_masked = self.lanes > 1 and whole != self.steps and fn.target.has_mask_registers
+        if whole == self.steps or always_masked:
+            with fn.loop(end, start) as counter:
+                fn.indices.bind(self.counter, counter)
+                body(self._mask() if always_masked else None)
+            return
+        if whole != 0:
+            with fn.loop(fn.number(end).min(whole), start) as counter:
+                fn.indices.bind(self.counter, counter)
+                body(None)
+        with fn.when((fn.number(end) > whole) & (fn.number(start) <= whole)):
+            fn.indices.bind(self.counter, fn.number(whole))
+            body(self._mask())
+
+    def _mask(self) -> Val:
+        return self._fn.first_lanes(self.extent - self.counter * self.lanes, self.lanes)
+
+
+@dataclass
+class _Run:
+    """Axes that one loop covers, outermost first."""
+
+    axes: list[int]
+    innermost: Symbol
+    extent: Dim
+    is_row: bool = False
+
+
+class Nest:
+    """Loops that visit each index of `shape` once, arranged to suit the terms that they evaluate.
+
+    Axes that a reduction does not depend on (the row of a softmax) go innermost, so that it is
+    computed once for all of them.
+    """
+
+    def __init__(
+        self,
+        fn: Function,
+        shape: Shape,
+        order: Sequence[int],
+        terms_at: Callable[[Shape], Sequence[Term]],
+        *,
+        may_vectorise: bool = True,
+    ) -> None:
+        probe = any_index(shape)
+        roots = terms_at(probe)
+        runs = _merge(shape, order, probe, roots)
+        options = [(None, 1)] + [(run, _lanes(fn, run.extent)) for run in runs if may_vectorise]
+        costs = [sum(_cost(fn, root, *option) for root in roots) for option in options]
+        self.cycles_per_element = min(costs)
+        # The later of equal options is the one further inside.
+        chosen, lanes = options[max(i for i, cost in enumerate(costs) if cost == min(costs))]
+        self.axes = [Axis(fn, run.extent, lanes if run is chosen else 1) for run in runs]
+        self.lanes = lanes
+        self.row_axes = sum(run.is_row for run in runs)
+        index: dict[int, Dim] = {}
+        for run, axis in zip(runs, self.axes, strict=True):
+            sizes = [shape[member] for member in run.axes]
+            index |= zip(run.axes, delinearize(axis.index, sizes), strict=True)
+        self.index = tuple(index.get(axis, 0) for axis in range(len(shape)))
+
+
+def _merge(shape: Shape, order: Sequence[int], probe: Shape, roots: Sequence[Term]) -> list[_Run]:
+    used = {dim for root in roots for term in root.walk() for dim in term.own_dims()}
+    outermost = [term for root in roots for term in root.walk(into_reductions=False)]
+    reductions = [term for term in outermost if isinstance(term, Reduction)]
+    runs: list[_Run] = []
+    for axis in order:
+        symbol, size = probe[axis], shape[axis]
+        if not isinstance(symbol, Symbol):
+            continue
+        if runs and all(_continues(dim, runs[-1].innermost, symbol, size) for dim in used):
+            last = runs[-1]
+            last.axes, last.innermost, last.extent = [*last.axes, axis], symbol, last.extent * size
+        else:
+            runs.append(_Run([axis], symbol, size, any(symbol not in r.symbols for r in reductions)))
+    return sorted(runs, key=lambda run: run.is_row)
+
+
+def _continues(dim: Dim, outer: Symbol, inner: Symbol, inner_extent: Dim) -> bool:
+    """Whether a step of `outer` moves `dim` exactly as far as a whole pass of `inner`."""
+    step = dims.coefficient(dim, inner)
+    if step is None or outer in dims.atoms_of(step):
+        return False
+    return dims.coefficient(dim, outer) == step * inner_extent
+
+
+def _lanes(fn: Function, extent: Dim) -> int:
+    return min(fn.target.lanes(), 1 << (max(dims.upper_bound(extent), 2) - 1).bit_length())
+
+
+def _cost(fn: Function, root: Term, run: _Run | None, lanes: int) -> float:
+    """Rough cycles for each element, if the vector runs along `run`."""
+    symbol = run.innermost if run else None
+    extent = dims.estimate(run.extent) if run else 1
+    vectors_per_element = -(-extent // lanes) / extent
+    terms = list(root.walk(into_reductions=False))
+    scattered = {t.symbol for t in terms if isinstance(t, Lookup) and symbol in t.index.symbols}
+    cycles = 0.0
+    for term in terms:
+        if isinstance(term, Reduction):
+            cycles += _reduction_cost(fn, term, run, lanes) / vectors_per_element
+        elif isinstance(term, Load):
+            jumps = not scattered.isdisjoint(term.symbols) or _jumps(term.offset, symbol, lanes)
+            cycles += lanes if jumps else 0.5
+        elif isinstance(term, Compute):
+            cycles += 5 if is_costly(term.op) else 0.5
+        elif isinstance(term, Guarded):
+            cycles += 1
+    return cycles * vectors_per_element
+
+
+def _reduction_cost(fn: Function, term: Reduction, run: _Run | None, lanes: int) -> float:
+    count = dims.estimate(dims.product(term.shape))
+    if run and run.innermost in term.symbols:
+        return count * _cost(fn, term.sample, run, lanes)
+    own = Nest(fn, term.shape, range(len(term.shape)), lambda index: [term.element(index)])
+    cycles = count * own.cycles_per_element + 10 * (own.lanes > 1)
+    return cycles / dims.estimate(run.extent) if run else cycles
+
+
+def _jumps(offset: Dim, symbol: Symbol | None, lanes: int) -> bool:
+    """Whether the lanes of a vector along `symbol` are not side by side in memory."""
+    if symbol is None:
+        return False
+    step = dims.coefficient(offset, symbol)
+    if step is None:
+        lane = Symbol.below(lanes)
+        step = dims.coefficient(dims.substitute(offset, {symbol: Symbol("block") * lanes + lane}), lane)
+    return step is None or dims.lower_bound(step) < -1 or dims.upper_bound(step) > 1

@@ -1,0 +1,142 @@
+"""Matrix products with a packed right side. A convolution is one whose left side is a window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from castiron import ir
+from castiron.base.dtypes import INT64, UINT8
+from castiron.ir import dims
+from castiron.ir.dims import Dim, Shape, Symbol
+from castiron.ir.graph import TensorType, Value
+from castiron.ir.primitives.views import delinearize
+from castiron.kernels.kernel import Kernel, Launch
+from castiron.kernels.nest import Axis
+from castiron.kernels.terms import Reader, any_index, zero_padded_load
+from castiron.kernels.tile import Tile, TileWork, multiply, prefetch_step
+from castiron.kernels.tuned import (
+    POINTERS_PER_VECTOR,
+    Epilogue,
+    PaddedRows,
+    Tuned,
+    run_blocks,
+    start_of_row,
+)
+
+_PANEL_BYTES = 2**17  # Of a panel, at a time: with the next one, it leaves the cache to the rows.
+_MOST_ROWS = 256
+_WANTED_TASKS = 32
+
+
+def pack(matrix: Value, tile: Tile) -> Value:
+    """[..., k, n] as [..., panels, k, width], filled up with zeros."""
+    *outer, columns = matrix.shape
+    panels = dims.ceildiv(columns, tile.width)
+    padded = ir.pad(matrix, {matrix.rank - 1: (0, panels * tile.width - columns)})
+    return ir.move_axis(ir.reshape(padded, [*outer, panels, tile.width]), -2, -3)
+
+
+@dataclass(frozen=True)
+class Product(Tuned):
+    """[batch..., rows..., taps..., depth] times [batch..., panels, taps * depth, width], dense."""
+
+    tap_rank: int
+    columns: Dim
+    tile: Tile
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        lhs = operands[0]
+        return (TensorType(lhs.dtype, (*lhs.shape[: -1 - self.tap_rank], self.columns)),)
+
+    def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
+        return _ProductKernel(k, self, *operands, epilogue=epilogue).launch()
+
+
+class _ProductKernel:
+    """A task multiplies a block of rows, which stays in the cache, by one panel."""
+
+    def __init__(self, k: Kernel, op: Product, lhs: Value, packed: Value, *, epilogue: Epilogue):
+        self.k, self.tile, self.packed, self.epilogue = k, op.tile, packed, epilogue
+        *batch, self.panels, _, _ = packed.shape
+        first_tap = lhs.rank - 1 - op.tap_rank
+        self.batch, self.row_shape = tuple(batch), lhs.shape[len(batch) : first_tap]
+        self.tap_shape, self.depth = _merge_taps(epilogue.read, lhs, first_tap)
+        self.rows, self.taps = dims.product(self.row_shape), dims.product(self.tap_shape)
+        self.columns = Axis(k, op.columns, op.tile.lanes)
+        self.inputs = PaddedRows(k, epilogue.read, lhs, self.depth)
+
+        # Neighbouring windows overlap, so further taps add little to a block's footprint.
+        row_bytes = dims.estimate(self.depth * dims.minimum(self.taps, 2)) * lhs.dtype.itemsize
+        fitting = min(max(k.target.private_cache_bytes // 3 // row_bytes, 64), _MOST_ROWS)
+        most_tiles = fitting // op.tile.rows
+        tiles = dims.ceildiv(self.rows, op.tile.rows)
+        for_balance = dims.ceildiv(_WANTED_TASKS, dims.maximum(dims.product(batch) * self.panels, 1))
+        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), dims.minimum(for_balance, tiles // 8))
+        self.block_tiles = dims.clamp(dims.ceildiv(tiles, dims.maximum(wanted, 1)), 1, most_tiles)
+        self.blocks = dims.ceildiv(tiles, self.block_tiles)
+        self.table = k.scratch(most_tiles * self.taps * POINTERS_PER_VECTOR, INT64)
+        self.sums = k.scratch(most_tiles * op.tile.rows * op.tile.width, lhs.dtype)
+
+    def launch(self) -> Launch:
+        batches = dims.product(self.batch)
+        tasks = run_blocks(self.k, batches * self.blocks, self.panels, self._prepare, self._compute)
+        # A few rows are bound by reading the weights.
+        steps = batches * (self.rows + 4) * self.panels * (self.taps * self.depth + 4)
+        return self.k.finish("product", tasks=tasks, cycles=steps * self.tile.vectors // 2)
+
+    def _locate(self, block: Dim) -> tuple[Shape, Dim, Dim]:
+        """The block's batch index, its first row and its number of row tiles."""
+        *batch, number = delinearize(block, (*self.batch, self.blocks))
+        first = self.k.indices.name(self.k.number(number * self.block_tiles * self.tile.rows), self.rows)
+        tiles = dims.minimum(dims.ceildiv(self.rows - first, self.tile.rows), self.block_tiles)
+        return tuple(batch), first, tiles
+
+    def _prepare(self, block: Dim) -> None:
+        k, (batch, first, tiles) = self.k, self._locate(block)
+        lane = k.indices.lanes(range(POINTERS_PER_VECTOR))
+        with k.over(tiles) as number, k.over(self.taps) as tap:
+            row = k.indices.name(k.number(first + number * self.tile.rows + lane), self.rows)
+            index = (*batch, *delinearize(row, self.row_shape), *delinearize(tap, self.tap_shape))
+            entry = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
+            entry.store(self.inputs.addresses(index))
+
+    def _compute(self, block: Dim, panel: Dim) -> None:
+        k, tile, (batch, first, tiles) = self.k, self.tile, self._locate(block)
+        weights = start_of_row(k, self.epilogue.read, self.packed, (*batch, panel))
+        most_steps = _PANEL_BYTES // (tile.width * tile.dtype.itemsize)
+        depth_passes = dims.maximum(dims.ceildiv(self.depth, most_steps), 1)
+        depth_step = dims.ceildiv(self.depth, depth_passes)
+        tap_step = dims.clamp(most_steps // dims.maximum(self.depth, 1), 1, self.taps)
+        grid = (dims.ceildiv(self.taps, tap_step), depth_passes)
+        passes, ahead = dims.product(grid), prefetch_step(tile, tiles)
+        with k.over(passes) as turn, k.over(tiles) as number:
+            tap, start = (at * step for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True))
+            taps = dims.minimum(tap_step, self.taps - tap)
+            depth = dims.minimum(depth_step, self.depth - start)
+            top = first + number * tile.rows
+            rows = dims.minimum(self.rows - top, tile.rows)
+            part = weights + (tap * self.depth + start) * tile.width
+            upcoming = (part + taps * depth * tile.width).of(UINT8) + number * taps * depth * ahead
+            sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
+            table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
+            multiply(k, tile, TileWork(rows, table, taps, start, depth, part, sums, turn, upcoming, ahead))
+            with k.when(k.holds(dims.equal(turn, passes - 1))), k.over(rows) as i:
+                row = k.indices.name(k.number(top + i), self.rows)
+                vectors = (panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.columns.steps))
+                index = (*batch, *delinearize(row, self.row_shape))
+                self.epilogue.write_row(k, index, self.columns, vectors, sums + i * tile.width)
+
+
+def _merge_taps(read: Reader, lhs: Value, first_tap: int) -> tuple[Shape, Dim]:
+    """The taps' shape and the depth, once taps that follow each other in memory count as depth."""
+    index = any_index(lhs.shape)
+    found = zero_padded_load(read(lhs, index))
+    assert found is not None
+    load, conditions = found
+    taps, depth = list(lhs.shape[first_tap:-1]), lhs.shape[-1]
+    while taps:
+        tap = index[first_tap + len(taps) - 1]
+        if isinstance(tap, Symbol):
+            if dims.coefficient(load.offset, tap) != depth or tap in dims.symbols_of(conditions):
+                break
+        depth *= taps.pop()
+    return tuple(taps), depth

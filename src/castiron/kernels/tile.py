@@ -1,0 +1,126 @@
+"""The micro-kernel behind every matrix product and dense convolution: one tile, in registers.
+
+It reads rows of the left matrix in place, through a table of addresses, and a packed panel of the
+right one. Its sums go to a small buffer that stays in the first cache, so one copy of it serves a
+whole model, whatever the epilogues are.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from castiron.base.dtypes import INT64, UINT8, DType
+from castiron.codegen import Function, Module, Pointer, Target, Val
+from castiron.ir import dims
+from castiron.ir.dims import Dim
+from castiron.kernels.tuned import POINTERS_PER_VECTOR
+
+CACHE_LINE = 64
+_SUMS_IN_FLIGHT = 8  # Two multipliers, each four cycles deep.
+
+
+@dataclass(frozen=True)
+class Tile:
+    dtype: DType
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def cycles(self, rows: int, columns: int) -> float:
+        """For one step of depth over a whole result, at two multiplies and two loads a cycle."""
+
+        def one(height: int) -> float:
+            loads = 1.2 * (height + self.vectors)
+            return max(height * self.vectors, loads, _SUMS_IN_FLIGHT) / 2 if height else 0
+
+        whole, rest = divmod(rows, self.rows)
+        return -(-columns // self.width) * (whole * one(self.rows) + one(rest))
+
+
+def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim) -> Tile:
+    lanes, registers = target.lanes(dtype), target.vector_registers
+    # One register for each sum, one for each vector of the panel, and one for the broadcast.
+    tiles = [
+        Tile(dtype, min((registers - 1) // vectors - 1, POINTERS_PER_VECTOR), vectors, lanes)
+        for vectors in ((4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1))
+    ]
+    if not isinstance(columns, int):  # A narrow panel wastes little on whatever width comes.
+        return next(tile for tile in tiles if tile.vectors == 2)
+    costs = [tile.cycles(max(dims.estimate(rows), 1), columns) for tile in tiles]
+    return next(tile for tile, cost in zip(tiles, costs, strict=True) if cost <= 1.03 * min(costs))
+
+
+@dataclass(frozen=True)
+class TileWork:
+    """The operands of one call."""
+
+    rows: Val | Dim
+    table: Pointer
+    """The addresses of the rows: a vector of them for each tap."""
+    taps: Val | Dim
+    start: Val | Dim
+    """Where along the rows to begin."""
+    depth: Val | Dim
+    panel: Pointer
+    sums: Pointer
+    accumulate: Val | Dim
+    upcoming: Pointer
+    """Weights that are needed next. They are fetched as the sums run, to hide the memory's delay."""
+    upcoming_step: Val | Dim
+
+
+def multiply(fn: Function, tile: Tile, work: TileWork) -> None:
+    name = fn.module.shared(tile, lambda: _define(fn.module, tile))
+    fn.call_void(name, *vars(work).values())
+
+
+def prefetch_step(tile: Tile, row_tiles: Dim) -> Dim:
+    """How far to prefetch at each step, for all the row tiles together to cover the next panel."""
+    return dims.minimum(dims.ceildiv(tile.width * tile.dtype.itemsize, row_tiles), CACHE_LINE)
+
+
+def _define(module: Module, tile: Tile) -> str:
+    fn = Function(module)
+    number, pointer = fn.integer_parameter, fn.pointer_parameter
+    work = TileWork(
+        *(number(), pointer(INT64), number(), number(), number()),
+        *(pointer(tile.dtype), pointer(tile.dtype), number(), pointer(UINT8), number()),
+    )
+    for rows in range(tile.rows, 0, -1):
+        with fn.when(fn.number(work.rows).eq(rows)):
+            _emit_rows(fn, tile, rows, work)
+            fn.ret()
+    return module.define(fn, f"tile_{tile.rows}x{tile.width}")
+
+
+def _emit_rows(fn: Function, tile: Tile, rows: int, work: TileWork) -> None:
+    lanes, columns = tile.lanes, range(0, tile.width, tile.lanes)
+    zero = fn.constant(0, tile.dtype, lanes)
+    sums = {(i, j): fn.variable(zero) for i in range(rows) for j in columns}
+    place = partial(_place, work.sums, tile)
+    with fn.when(fn.number(work.accumulate).ne(0)):
+        for at, total in sums.items():
+            total.set(place(*at).load(lanes))
+    weights, ahead = fn.variable(work.panel.address()), fn.variable(work.upcoming.address())
+    with fn.loop(work.taps) as tap:
+        addresses = work.table + tap * POINTERS_PER_VECTOR
+        inputs = [addresses[i].as_pointer(tile.dtype) + work.start for i in range(rows)]
+        with fn.loop(work.depth) as step:
+            panel_row = weights.get().as_pointer(tile.dtype)
+            vectors = {j: (panel_row + j).load(lanes) for j in columns}
+            ahead.get().as_pointer(UINT8).prefetch(level=2)
+            for i, row in enumerate(inputs):
+                activation = row[step].splat(lanes)
+                for j in columns:
+                    sums[i, j].set(activation.fma(vectors[j], sums[i, j].get()))
+            weights.add(tile.width * tile.dtype.itemsize)
+            ahead.add(work.upcoming_step)
+    for at, total in sums.items():
+        place(*at).store(total.get())
+
+
+def _place(sums: Pointer, tile: Tile, row: int, column: int) -> Pointer:
+    return sums + (row * tile.width + column)

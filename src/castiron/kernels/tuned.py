@@ -1,0 +1,126 @@
+"""What the tuned kernels share: how they are declared, read their input and finish their output."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from castiron.base.dtypes import DType
+from castiron.codegen import Pointer, Val
+from castiron.ir import dims
+from castiron.ir.dims import Dim, Shape
+from castiron.ir.graph import Primitive, Value
+from castiron.ir.primitives import View
+from castiron.kernels import access
+from castiron.kernels.evaluation import Evaluator
+from castiron.kernels.kernel import Kernel, Launch, Strided
+from castiron.kernels.nest import Axis, Range
+from castiron.kernels.terms import Reader, any_index, zero_padded_load
+
+POINTERS_PER_VECTOR = 8
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Takes a kernel's results through the operations fused after it, and stores what comes out."""
+
+    read: Reader
+    root: Value
+    destination: Strided
+    views: tuple[Value, ...]
+    """The reshapes and transposes on the way from the kernel's result to the root, in order."""
+
+    def write(self, k: Kernel, index: Shape, result: Val, mask: Val | None) -> None:
+        for value in self.views:
+            view = value.made_by(View)
+            assert view is not None
+            index = view.result_index(index, value.operands[0].shape)
+        evaluate = Evaluator(k, mask)
+        assert self.read.given is not None
+        evaluate.known[self.read.given] = result
+        value_out = evaluate(self.read(self.root, index))
+        access.store(k, k.pointer(self.destination.start), self.destination.offset(index), value_out, mask)
+
+    def write_row(self, k: Kernel, index: Shape, columns: Axis, part: Range, row: Pointer) -> None:
+        """Write some vectors along the last axis. `row` holds them, from the first of `part` on."""
+        start = row + k.number(part[0]) * -columns.lanes
+
+        def write_vector(mask: Val | None) -> None:
+            result = (start + columns.counter * columns.lanes).load(columns.lanes)
+            self.write(k, (*index, columns.index), result, mask)
+
+        columns.run(write_vector, part)
+
+
+@dataclass(frozen=True)
+class Tuned(Primitive):
+    """A primitive with a kernel of its own, chosen for the target.
+
+    The kernel takes the addresses of its operands, which must be contiguous along their last axes.
+    The first may be padded with zeros. The result is best stored in row-major order.
+    """
+
+    def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
+        raise NotImplementedError
+
+
+def start_of_row(k: Kernel, read: Reader, value: Value, index: Shape) -> Pointer:
+    """Where the row at `index`, along the last axis of an unpadded operand, is."""
+    found = zero_padded_load(read(value, (*index, *[0] * (value.rank - len(index)))))
+    assert found is not None and not found[1]
+    return k.pointer(found[0].start) + found[0].offset
+
+
+class PaddedRows:
+    """The addresses of the rows of an operand. A row of padding is the address of some zeros."""
+
+    def __init__(
+        self, k: Kernel, read: Reader, value: Value, length: Dim, *, overshoots: bool = False
+    ) -> None:
+        """`overshoots` allows indices past the end, which count as padding."""
+        self._k, self._read, self._value, self._overshoots = k, read, value, overshoots
+        found = zero_padded_load(read(value, any_index(value.shape)))
+        assert found is not None
+        self._zeros = _zeros(k, length, value.dtype) if overshoots or found[1] else None
+
+    def addresses(self, index: Shape) -> Val:
+        k, value = self._k, self._value
+        found = zero_padded_load(self._read(value, (*index, *[0] * (value.rank - len(index)))))
+        assert found is not None
+        load, conditions = found
+        if self._overshoots:
+            conditions += tuple(map(dims.less, index, value.shape))
+        address = k.pointer(load.start).address() + load.offset * value.dtype.itemsize
+        if self._zeros is not None:
+            address = k.holds(*conditions).select(address, self._zeros.address())
+        return address.splat(POINTERS_PER_VECTOR)
+
+
+def _zeros(k: Kernel, length: Dim, dtype: DType) -> Pointer:
+    lanes = k.target.lanes(dtype)
+    zeros = k.scratch(length, dtype)
+    with k.when(~k.resumed), k.loop(length, step=lanes) as at:
+        (zeros + at).store(k.constant(0, dtype, lanes))
+    return zeros
+
+
+def run_blocks(
+    k: Kernel,
+    blocks: Dim,
+    panels: Dim,
+    prepare: Callable[[Dim], None],
+    compute: Callable[[Dim, Dim], None],
+) -> Dim:
+    """Run tasks that are (block, panel) pairs, and return how many there are.
+
+    A thread prepares a block in its scratch memory once for all the panels that it takes in a row.
+    """
+    prepared = k.scratch(1, k.first_task.dtype)
+    with k.when(~k.resumed):
+        prepared[0] = -1
+    with k.over(blocks * panels, k.first_task, k.end_task) as task:
+        block = k.indices.name(k.number(dims.floordiv(task, panels)), blocks)
+        panel = k.indices.name(k.number(task - block * panels), panels)
+        with k.when(prepared[0].ne(block)):
+            prepared[0] = block
+            prepare(block)
+        compute(block, panel)
+    return blocks * panels

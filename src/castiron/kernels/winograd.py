@@ -1,0 +1,247 @@
+"""Convolution with stride 1 in fewer multiplies, by Winograd's minimal filtering.
+
+The output is cut into small patches. For a block of patches, a task transforms the input, does one
+small matrix product for each point of the transform, and transforms the sums back. All of that
+stays in the core's own cache.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from castiron.base.dtypes import FLOAT32, INT64, UINT8, Array
+from castiron.codegen import Val
+from castiron.ir import dims
+from castiron.ir.dims import Dim, Shape
+from castiron.ir.graph import TensorType, Value
+from castiron.ir.primitives.views import delinearize, linearize
+from castiron.kernels.kernel import Kernel, Launch
+from castiron.kernels.nest import Axis
+from castiron.kernels.tile import Tile, TileWork, multiply, prefetch_step
+from castiron.kernels.tuned import (
+    POINTERS_PER_VECTOR,
+    Epilogue,
+    PaddedRows,
+    Tuned,
+    run_blocks,
+    start_of_row,
+)
+from castiron.kernels.winograd_transforms import Transform
+
+_FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fetching the weights.
+
+
+def transform_weights(weights: Array, transforms: Sequence[Transform]) -> Array:
+    """[taps..., channels, filters] as [points * channels, filters]."""
+    matrix = np.ones((1, 1))
+    for transform in transforms:
+        matrix = np.kron(matrix, transform.filter_matrix())
+    points = matrix @ weights.reshape(matrix.shape[1], -1).astype(np.float64)
+    return points.astype(FLOAT32).reshape(-1, weights.shape[-1])
+
+
+def patch_grid(positions: Shape, transforms: Sequence[Transform], dilations: Sequence[int]) -> Shape:
+    """How many patches there are on each axis. With dilation, that many patches interleave."""
+    parts = zip(positions, transforms, dilations, strict=True)
+    return tuple(dims.ceildiv(size, each.outputs * gap) * gap for size, each, gap in parts)
+
+
+@dataclass(frozen=True)
+class Winograd(Tuned):
+    """Operands: [batch, space..., channels]; the transformed weights, packed; and the plain ones as
+    [taps..., channels, filters], for patches that are not finite."""
+
+    positions: Shape
+    transforms: tuple[Transform, ...]
+    dilations: tuple[int, ...]
+    tile: Tile
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        x, _, plain = operands
+        return (TensorType(x.dtype, (x.shape[0], *self.positions, plain.shape[-1])),)
+
+    def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
+        return _WinogradKernel(k, self, operands, epilogue).launch()
+
+
+class _WinogradKernel:
+    def __init__(self, k: Kernel, op: Winograd, operands: Sequence[Value], epilogue: Epilogue):
+        self.k, self.op, self.epilogue = k, op, epilogue
+        x, self.packed, self.plain = operands
+        tile, depth = op.tile, x.shape[-1]
+        assert isinstance(depth, int)
+        self.sizes = tuple(transform.size for transform in op.transforms)
+        self.outputs = tuple(transform.outputs for transform in op.transforms)
+        self.points = math.prod(self.sizes)
+        self.grid = (x.shape[0], *patch_grid(op.positions, op.transforms, op.dilations))
+        self.patches = dims.product(self.grid)
+        self.channels = Axis(k, depth, tile.lanes)
+        self.filters = Axis(k, self.plain.shape[-1], tile.lanes)
+        self.inputs = PaddedRows(k, epilogue.read, x, depth, overshoots=True)
+
+        # Odd numbers of vectors as strides spread the points over all the sets of the cache.
+        self.point_stride = (-(-depth // tile.lanes) | 1) * tile.lanes
+        self.patch_stride = self.points * self.point_stride + tile.lanes
+        patch_bytes = (self.patch_stride + self.points * tile.width) * FLOAT32.itemsize
+        fitting = k.target.private_cache_bytes // 2 // patch_bytes
+        most_tiles = -(-min(max(fitting, _FEWEST_PATCHES), _MOST_PATCHES) // tile.rows)
+        tiles = dims.ceildiv(self.patches, tile.rows)
+        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), 1)
+        self.block_patches = dims.clamp(dims.ceildiv(tiles, wanted), 1, most_tiles) * tile.rows
+        self.plane_stride = most_tiles * tile.rows * tile.width + tile.lanes
+        self.transformed = k.scratch(most_tiles * tile.rows * self.patch_stride, FLOAT32)
+        self.sums = k.scratch(self.points * self.plane_stride, FLOAT32)
+        self.table = k.stack(POINTERS_PER_VECTOR, INT64)
+        self.pixels = k.stack(self.points // self.sizes[-1] * POINTERS_PER_VECTOR, INT64)
+        self.between = [k.stack(self.points * tile.lanes, FLOAT32) for _ in self.sizes[1:]]
+        self.results = k.stack(math.prod(self.outputs) * tile.width, FLOAT32)
+
+    def launch(self) -> Launch:
+        blocks, panels = dims.ceildiv(self.patches, self.block_patches), self.packed.shape[0]
+        tasks = run_blocks(self.k, blocks, panels, self._transform_block, self._compute)
+        steps = (self.patches + 4) * self.points * self.channels.extent * self.filters.steps
+        return self.k.finish("winograd", tasks=tasks, cycles=steps // 2)
+
+    def _count(self, block: Dim) -> Dim:
+        return dims.minimum(self.patches - block * self.block_patches, self.block_patches)
+
+    def _corner(self, block: Dim, patch: Dim) -> Shape:
+        """The batch index and first position of a patch."""
+        k = self.k
+        number = k.indices.name(k.number(block * self.block_patches + patch), self.patches)
+        batch, *cells = (
+            k.indices.name(k.number(at), size)
+            for at, size in zip(delinearize(number, self.grid), self.grid, strict=True)
+        )
+        parts = zip(cells, self.outputs, self.op.dilations, strict=True)
+        return (batch, *(at // gap * (gap * size) + at % gap for at, size, gap in parts))
+
+    def _offset(self, corner: Shape, position: Sequence[Dim]) -> Shape:
+        parts = zip(corner[1:], position, self.op.dilations, strict=True)
+        return (corner[0], *(start + at * gap for start, at, gap in parts))
+
+    def _find_pixels(self, corner: Shape) -> None:
+        """Fill `pixels` with the addresses of a patch's input."""
+        k = self.k
+        lane = k.indices.lanes(range(POINTERS_PER_VECTOR))
+        with k.over(dims.product(self.sizes[:-1])) as line:
+            index = self._offset(corner, (*delinearize(line, self.sizes[:-1]), lane))
+            (self.pixels + line * POINTERS_PER_VECTOR).store(self.inputs.addresses(index))
+
+    def _pixel(self, position: Sequence[Dim]) -> Val:
+        return self.pixels[linearize(position, (*self.sizes[:-1], POINTERS_PER_VECTOR))]
+
+    def _transform_block(self, block: Dim) -> None:
+        k, lanes = self.k, self.op.tile.lanes
+        with k.over(self._count(block)) as patch:
+            self._find_pixels(self._corner(block, patch))
+            channel = self.channels.counter * lanes
+
+            def store(point: Shape, value: Val) -> None:
+                at = patch * self.patch_stride + linearize(point, self.sizes) * self.point_stride
+                (self.transformed + (at + channel)).store(value)
+
+            def transform(mask: Val | None) -> None:
+                self._each_axis(
+                    Transform.of_input,
+                    lambda at: (self._pixel(at).as_pointer(FLOAT32) + channel).load(lanes, mask),
+                    store,
+                )
+
+            self.channels.run(transform)
+
+    def _each_axis(
+        self,
+        apply: Callable[[Transform, Sequence[Val]], list[Val]],
+        load: Callable[[Shape], Val],
+        store: Callable[[Shape, Val], None],
+    ) -> None:
+        """Transform a patch along one axis after another. The loops stay rolled, to compile fast."""
+        lanes, shape = self.op.tile.lanes, list(self.sizes)
+        for axis, transform in enumerate(self.op.transforms):
+            others = (*shape[:axis], *shape[axis + 1 :])
+            with self.k.over(dims.product(others)) as line:
+                rest = delinearize(line, others)
+                points = [(*rest[:axis], at, *rest[axis:]) for at in range(shape[axis])]
+                places = [linearize(point, self.sizes) * lanes for point in points]
+                if axis == 0:
+                    values = apply(transform, [load(point) for point in points])
+                else:
+                    values = apply(transform, [(self.between[axis - 1] + at).load(lanes) for at in places])
+                for point, at, value in zip(points, places, values, strict=False):
+                    if axis == len(shape) - 1:
+                        store(point, value)
+                    else:
+                        (self.between[axis] + at).store(value)
+            shape[axis] = len(values)
+
+    def _compute(self, block: Dim, panel: Dim) -> None:
+        k, tile, count, depth = self.k, self.op.tile, self._count(block), self.channels.extent
+        weights = start_of_row(k, self.epilogue.read, self.packed, (panel,))
+        tiles = dims.ceildiv(count, tile.rows)
+        ahead = prefetch_step(tile, tiles)
+        row_bytes = self.patch_stride * FLOAT32.itemsize
+        first_rows = k.vector(range(POINTERS_PER_VECTOR)) * row_bytes + self.transformed.address()
+        self.table.store(first_rows)
+        with k.over(self.points) as point, k.over(tiles) as number:
+            top, part = number * tile.rows, weights + point * depth * tile.width
+            work = TileWork(
+                rows=dims.minimum(count - top, tile.rows),
+                table=self.table,
+                taps=1,
+                start=top * self.patch_stride + point * self.point_stride,
+                depth=depth,
+                panel=part,
+                sums=self.sums + (point * self.plane_stride + top * tile.width),
+                accumulate=0,
+                upcoming=(part + depth * tile.width).of(UINT8) + number * depth * ahead,
+                upcoming_step=ahead,
+            )
+            multiply(k, tile, work)
+        with k.over(count) as patch:
+            self._finish_patch(self._corner(block, patch), patch, panel)
+
+    def _finish_patch(self, corner: Shape, patch: Dim, panel: Dim) -> None:
+        k, tile = self.k, self.op.tile
+        spoilt = k.variable(k.constant(0, FLOAT32, tile.lanes))
+        with k.over(tile.vectors) as vector:
+            sums = self.sums + (patch * tile.width + vector * tile.lanes)
+
+            def store(position: Shape, value: Val) -> None:
+                at = linearize(position, self.outputs) * tile.width + vector * tile.lanes
+                (self.results + at).store(value)
+                line.append(value)
+                if len(line) == self.outputs[-1]:
+                    spoilt.set(sum(line[1:], line[0]).fma(0, spoilt.get()))
+
+            line: list[Val] = []
+            self._each_axis(
+                Transform.to_output,
+                lambda at: (sums + linearize(at, self.sizes) * self.plane_stride).load(tile.lanes),
+                store,
+            )
+        # One infinity in the input turns the whole patch into NaN, also outputs that do not see it.
+        with k.when(spoilt.get().is_nan().any(), rare=True):
+            self._convolve_plainly(corner, panel)
+
+        vectors = (panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.filters.steps))
+        parts = zip(corner[1:], self.op.positions, self.outputs, self.op.dilations, strict=True)
+        inside = [dims.minimum(dims.ceildiv(end - at, gap), most) for at, end, most, gap in parts]
+        with k.over_all(inside) as position:
+            row = self.results + linearize(position, self.outputs) * tile.width
+            self.epilogue.write_row(k, self._offset(corner, position), self.filters, vectors, row)
+
+    def _convolve_plainly(self, corner: Shape, panel: Dim) -> None:
+        k, tile = self.k, self.op.tile
+        self._find_pixels(corner)
+        columns = dims.minimum(self.filters.extent - panel * tile.width, tile.width)
+        with k.over_all((*self.outputs, columns)) as (*position, column):
+            total = k.variable(k.constant(0, FLOAT32))
+            with k.over_all(self.plain.shape[:-1]) as (*tap, channel):
+                pixel = self._pixel([a + b for a, b in zip(position, tap, strict=True)])
+                weights = start_of_row(k, self.epilogue.read, self.plain, (*tap, channel))
+                weight = weights[panel * tile.width + column]
+                total.set(pixel.as_pointer(FLOAT32)[channel].fma(weight, total.get()))
+            self.results[linearize(position, self.outputs) * tile.width + column] = total.get()

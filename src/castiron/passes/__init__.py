@@ -1,0 +1,8 @@
+"""Graph to graph, for any target. Constants were folded, and equal nodes merged, while building."""
+
+from castiron.ir import Region
+from castiron.passes.simplify import simplify
+
+
+def optimise(graph: Region) -> None:
+    simplify(graph)

@@ -1,0 +1,35 @@
+"""Graph to machine code: choose kernels and layouts, fuse, plan memory, and write the driver."""
+
+from dataclasses import dataclass
+
+from castiron.base.artifact import Failure
+from castiron.base.dtypes import Array
+from castiron.codegen import Module, Target
+from castiron.ir import Region
+from castiron.schedule.driver import Driver
+from castiron.schedule.fusion import fuse
+from castiron.schedule.layout import choose_layouts
+from castiron.schedule.lowering import lower
+from castiron.schedule.memory import plan_memory
+from castiron.schedule.selection import select_kernels
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    module: Module
+    weights: Array
+    failures: tuple[Failure, ...]
+    context_words: int
+    slot_count: int
+
+
+def schedule(graph: Region, target: Target) -> Scheduled:
+    module = Module(target)
+    select_kernels(graph, target)
+    layouts = choose_layouts(graph)
+    program = lower(graph, layouts, fuse(graph), module)
+    memory = plan_memory(program)
+    driver = Driver(module, memory)
+    driver.define_entry(program)
+    failures = tuple(driver.failures)
+    return Scheduled(module, memory.weights, failures, driver.context_words, memory.slot_count)

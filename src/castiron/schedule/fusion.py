@@ -1,0 +1,200 @@
+"""Decides which values are stored. Every other value is computed inside the kernel that reads it.
+
+One sweep from the results backwards records how each value is accessed, and so whether computing
+it on the spot would repeat work.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from castiron.ir import Node, Region, Value
+from castiron.ir import primitives as p
+from castiron.ir.primitives.elementwise import is_costly
+from castiron.kernels.tuned import Tuned
+from castiron.schedule.layout import Copy, is_generated, is_view
+
+_MOST_FUSED = 100  # Keeps registers from spilling, and recursion shallow.
+_POINTWISE = (p.Elementwise, p.Cast, p.Bitcast)
+
+
+@dataclass(eq=False)
+class Group:
+    """One kernel: it computes a root value and writes it somewhere."""
+
+    region: Region
+    anchor: Value | None = None
+    """The result of a tuned kernel, if the rest of the group is its epilogue."""
+    views: tuple[Value, ...] = ()
+    """The views on the way from the anchor to the root."""
+    rows: Hashable = None
+    """The axes along which a reduction's result is shared, if there is one."""
+    size: int = 0
+
+
+@dataclass
+class Fusion:
+    groups: dict[Hashable, Group] = field(default_factory=dict)
+    """By what they write: a stored value, or (node or region, i) for its i-th operand or result."""
+    stored: set[Value] = field(default_factory=set)
+
+
+class _Mode(Enum):
+    ALIGNED = auto()  # One element for each element of the root.
+    SWEPT = auto()  # Once more, by a reduction along `axes`.
+    PER_ROW = auto()  # Once for all the root's elements along `axes`.
+    SCATTERED = auto()  # Each element about once, in no useful order.
+    REPEATED = auto()
+
+
+@dataclass(frozen=True)
+class _Access:
+    group: Group
+    mode: _Mode
+    views: tuple[Value, ...] = ()
+    axes: tuple[int, ...] = ()
+
+    def keeps_rows(self) -> bool:
+        """Whether the root's loops still run along the axes of the accessed value."""
+        return not any(view.made_by(p.Reshape) for view in self.views)
+
+
+def fuse(graph: Region) -> Fusion:
+    sweep = _Sweep(graph)
+    sweep.region(graph)
+    return sweep.fusion
+
+
+class _Sweep:
+    def __init__(self, graph: Region) -> None:
+        self.fusion = Fusion()
+        self._accesses: dict[Value, set[_Access]] = defaultdict(set)
+        # What each value is made from, through pointwise operations:
+        self._after_tuned: set[Value] = set()
+        self._reduced_along: dict[Value, tuple[int, ...]] = {}
+        self._uses_rows: set[Value] = set()
+        for node in graph.walk():
+            self._note_origin(node)
+
+    def _note_origin(self, node: Node) -> None:
+        op, inputs = node.op, node.inputs
+        passes_on = isinstance(op, (*_POINTWISE, p.Retype))
+        for value in node.outputs:
+            reorders = isinstance(op, (p.Reshape, p.Transpose))
+            if isinstance(op, Tuned) or ((passes_on or reorders) and self._after_tuned & {*inputs}):
+                self._after_tuned.add(value)
+            rows = [self._reduced_along[x] for x in inputs if x in self._reduced_along]
+            if isinstance(op, p.Reduce):
+                self._reduced_along[value] = op.axes
+            elif passes_on and rows:
+                self._reduced_along[value] = rows[0]
+            if (isinstance(op, p.Broadcast) and rows) or (passes_on and self._uses_rows & {*inputs}):
+                self._uses_rows.add(value)
+
+    def region(self, region: Region) -> None:
+        self._write_each(region, region.results, region)
+        for node in reversed(region.nodes):
+            for inner in node.regions:
+                self.region(inner)
+            if isinstance(node.op, (p.Concat, p.Loop, p.If, p.ToDims)):
+                self.fusion.stored.update(node.outputs)
+                self._write_each(node, node.inputs, region)
+            elif node.outputs:
+                self._visit(node, region)
+
+    def _write_each(self, owner: Node | Region, values: tuple[Value, ...], region: Region) -> None:
+        for position, value in enumerate(values):
+            group = self.fusion.groups[owner, position] = Group(region)
+            self._accesses[value].add(_Access(group, _Mode.ALIGNED))
+
+    def _visit(self, node: Node, region: Region) -> None:
+        (value,) = node.outputs
+        accesses = self._accesses.pop(value, set())
+        if is_generated(value):
+            return
+        if not self._inlines(value, accesses, region):
+            self.fusion.stored.add(value)
+            group = self.fusion.groups[value] = Group(region)
+            accesses = {_Access(group, _Mode.ALIGNED)}
+        for access in accesses:
+            access.group.size += 1
+            if isinstance(node.op, Tuned):
+                access.group.anchor, access.group.views = value, access.views
+            for position, operand in enumerate(node.inputs):
+                self._accesses[operand].add(_through(value, position, access))
+        if isinstance(node.op, p.Scatter):
+            self._write_each(node, node.inputs[:1], region)
+
+    def _inlines(self, value: Value, accesses: set[_Access], region: Region) -> bool:
+        assert value.node is not None
+        op, first = value.node.op, next(iter(accesses), None)
+        if first is None:
+            return False
+        if is_view(value):
+            return max(len(access.views) for access in accesses) < _MOST_FUSED
+        group, modes = first.group, {access.mode for access in accesses}
+        if any((access.group, access.views) != (group, first.views) for access in accesses):
+            return False
+        if group.region is not region or group.size > _MOST_FUSED or _Mode.REPEATED in modes:
+            return False
+        if _Mode.PER_ROW in modes:
+            rows = (first.views, self._reduced_along.get(value))
+            fits = len(accesses) == 1 and rows[1] == first.axes and group.rows in (None, rows)
+            if fits and group.anchor is None:
+                group.rows = rows
+            return fits and group.anchor is None
+
+        aligned = modes == {_Mode.ALIGNED}
+        has_room = aligned and group.anchor is None and group.rows is None
+        if isinstance(op, Tuned):
+            return has_room
+        if isinstance(op, p.Reduce):
+            return aligned
+        if not isinstance(op, (*_POINTWISE, p.Gather)):
+            return False
+        if value in self._uses_rows:
+            return first.keeps_rows() and modes <= {_Mode.ALIGNED, _Mode.SWEPT} and not group.anchor
+        if value in self._after_tuned and not has_room:
+            # Its kernel has to store something, and this way the rest is a free epilogue.
+            return aligned and not self._is_epilogue(value)
+        return len(accesses) == 1 or not (is_costly(op) or isinstance(op, p.Gather))
+
+    def _is_epilogue(self, value: Value) -> bool:
+        """Whether `value` leads back to a tuned kernel that nothing is yet known to need stored."""
+        pending, seen = [value], set()
+        while pending and len(seen) < _MOST_FUSED:
+            current = pending.pop()
+            if current in seen or current not in self._after_tuned or self._accesses.get(current):
+                continue
+            if current.made_by(Tuned):
+                return True
+            seen.add(current)
+            pending += current.operands
+        return False
+
+
+def _through(value: Value, position: int, access: _Access) -> _Access:
+    """How an operand of `value` is accessed, given how `value` is."""
+    assert value.node is not None
+    op, mode = value.node.op, access.mode
+    repeated = _Access(access.group, _Mode.REPEATED)
+    if mode is _Mode.REPEATED or isinstance(op, (*_POINTWISE, p.Retype, Copy)):
+        return access
+    if isinstance(op, p.Gather):
+        return access if position else repeated
+    if isinstance(op, p.Reduce):
+        return replace(access, mode=_Mode.SWEPT, axes=op.axes)
+    if not isinstance(op, p.View) or position or mode is _Mode.PER_ROW:
+        return repeated
+    views = (value, *access.views)
+    if op.invertible and mode is _Mode.ALIGNED:
+        return replace(access, views=views)
+    if isinstance(op, p.Broadcast):
+        sizes = enumerate(zip(value.operands[0].shape, value.shape, strict=True))
+        if axes := tuple(axis for axis, (old, new) in sizes if old == 1 != new):
+            shares = mode is _Mode.ALIGNED or (mode is _Mode.SWEPT and axes == access.axes)
+            return replace(access, mode=_Mode.PER_ROW, axes=axes) if shares and access.keeps_rows() else repeated
+    if isinstance(op, p.Window) and any(taps > step for taps, step in zip(op.taps, op.strides, strict=True)):
+        return repeated
+    return _Access(access.group, _Mode.SCATTERED, views)

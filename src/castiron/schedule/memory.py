@@ -1,0 +1,136 @@
+"""Gives each buffer a place, such that buffers that are never live together share memory.
+
+Buffers of static size get offsets in one arena. The others get slots: blocks that grow at run time
+to the largest size asked of them, so that nothing is allocated once shapes are steady. Constants
+go into one block of weights, in the order of their use.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from castiron.base.abi import ALIGNMENT
+from castiron.base.arrays import aligned_empty
+from castiron.base.dtypes import Array
+from castiron.ir import Dim, dims
+from castiron.kernels.kernel import Address
+from castiron.schedule.program import Allocate, Branch, Buffer, Call, Program, Read, Repeat, Step, Swap
+
+ARENA_SLOT, SCRATCH_SLOT, _FIRST_FREE_SLOT = range(3)
+_SIMILAR_SIZE = 8  # Sharing a slot across a wider ratio would make every slot a large one.
+
+
+@dataclass
+class MemoryPlan:
+    weights: Array
+    weight_offsets: dict[Buffer, int]
+    arena_bytes: int
+    arena_offsets: dict[Buffer, int]
+    slot_count: int
+    slots: dict[Buffer, int]
+
+
+@dataclass
+class _Life:
+    first: int = -1
+    last: int = -1
+    sizes: list[Dim] = field(default_factory=list)
+
+
+def plan_memory(program: Program) -> MemoryPlan:
+    lives: dict[Buffer, _Life] = defaultdict(_Life)
+    end = _trace(program.steps, lives, 0)
+    static: dict[Buffer, _Life] = {}
+    dynamic: dict[Buffer, _Life] = {}
+    for buffer, life in lives.items():
+        if buffer.output is not None:
+            life.last = end
+        if buffer.data is None and buffer.input is None:
+            fixed = dims.static(life.sizes) and buffer.output is None and not buffer.carried
+            (static if fixed else dynamic)[buffer] = life
+    constants = {buffer: buffer.data for buffer in lives if buffer.data is not None}
+    return MemoryPlan(*_pack_weights(constants), *_plan_arena(static), *_plan_slots(dynamic))
+
+
+def _buffers(step: Step) -> Iterator[Buffer]:
+    match step:
+        case Allocate():
+            yield step.buffer
+        case Swap():
+            yield from (step.first, step.second)
+        case Call() | Read():
+            for argument in step.launch.arguments if isinstance(step, Call) else [step.start]:
+                if isinstance(argument, Address) and isinstance(argument.buffer, Buffer):
+                    yield argument.buffer
+
+
+def _trace(steps: Sequence[Step], lives: dict[Buffer, _Life], time: int) -> int:
+    """Record when buffers are used, from `time` on, and return the time afterwards."""
+    for step in steps:
+        time += 1
+        for buffer in _buffers(step):
+            life = lives[buffer]
+            life.first, life.last = time if life.first < 0 else life.first, time
+        if isinstance(step, Allocate):
+            lives[step.buffer].sizes.append(step.count * step.itemsize)
+        elif isinstance(step, Branch):
+            for arm in step.arms:
+                time = _trace(arm, lives, time)
+        elif isinstance(step, Repeat):
+            start, time = time, _trace(step.body, lives, time)
+            for life in lives.values():  # What the body reads from outside, it reads each time.
+                if life.first < start < life.last:
+                    life.last = time
+    return time
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _pack_weights(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
+    offsets, size = {}, 0
+    for buffer, data in constants.items():
+        offsets[buffer], size = size, size + _aligned(data.nbytes)
+    weights = aligned_empty((max(size, ALIGNMENT),))
+    weights[size:] = 0
+    for buffer, data in constants.items():
+        block = weights[offsets[buffer] :][: _aligned(data.nbytes)]
+        block[: data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
+        block[data.nbytes :] = 0
+    return weights, offsets
+
+
+def _plan_arena(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
+    """First fit, in order of time: low addresses are reused soonest, while they are still cached."""
+    offsets, size = {}, 0
+    live: list[tuple[int, int, int]] = []  # Start, end, last use.
+    for buffer, life in lives.items():
+        live = sorted(entry for entry in live if entry[2] >= life.first)
+        needed, offset = _aligned(max(map(dims.upper_bound, life.sizes))), 0
+        for start, end, _ in live:
+            if offset + needed <= start:
+                break
+            offset = max(offset, end)
+        live.append((offset, offset + needed, life.last))
+        offsets[buffer], size = offset, max(size, offset + needed)
+    return size, offsets
+
+
+def _plan_slots(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
+    slots: dict[Buffer, int] = {}
+    tenants: list[tuple[int, int]] = []  # For each slot: its likely size, and its last use so far.
+    for buffer, life in lives.items():
+        likely = max(map(dims.estimate, life.sizes))
+        ratios = {
+            slot: max(size / likely, likely / size)
+            for slot, (size, last) in enumerate(tenants)
+            if last < life.first
+        }
+        slot = min(ratios, key=lambda slot: (ratios[slot], -tenants[slot][1]), default=-1)
+        if slot < 0 or ratios[slot] > _SIMILAR_SIZE:
+            slot = len(tenants)
+            tenants.append((likely, 0))
+        tenants[slot] = max(tenants[slot][0], likely), life.last
+        slots[buffer] = _FIRST_FREE_SLOT + slot
+    return _FIRST_FREE_SLOT + len(tenants), slots
