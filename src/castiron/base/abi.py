@@ -6,8 +6,12 @@ A model object exports one function:
 
 It returns a `Status`, or `FIRST_CHECK` plus the number of the check that failed. The context is a
 zeroed array of 64-bit words: a `Header`, then the slots (one `Block` each), then words that only
-the model understands. `offers` has a block for each output, its capacity counted in elements: the
-model writes the output there if it fits, and in a slot of the context if not.
+the model understands. `offers` has a block for each output: the model writes the output there if
+the size suits, and otherwise in the slot of the same number, which nothing else uses.
+
+Only tensors cross. A sequence is its elements end to end and a table with a row for each (see
+`Element`); a map is its keys and its values; a sequence of maps shares one vector of keys; an
+optional is a bool before its content; and a tensor whose rank varies is a sequence of one.
 """
 
 from enum import IntEnum, StrEnum
@@ -22,7 +26,7 @@ class Status(IntEnum):
     OK = 0
     OUT_OF_MEMORY = 1  # The first reported value is the size asked for.
     TIMED_OUT = 2
-    INTERRUPTED = 3
+    RAISED = 3  # A hook into Python has left an exception behind.
 
 
 FIRST_CHECK = len(Status)
@@ -38,9 +42,10 @@ class Header(IntEnum):
     STARTED = 4  # When this run first read the clock; 0 until then.
     POLLED = 5
     INTERRUPT_HOOK = 6  # `int64 hook(void)`, which returns nonzero to stop the run; or null.
-    ENTROPY = 7  # Seeds the random operators that have no seed of their own.
-    DRAWS = 8  # How many times random operators have run in this context.
-    REPORTED = 9  # The numbers in a failed check's message.
+    HOST_HOOK = 7  # `status hook(int64 call, int64 *words)`: see `runtime.host`.
+    ENTROPY = 8  # Seeds the random operators that have no seed of their own.
+    DRAWS = 9  # How many times random operators have run in this context.
+    REPORTED = 10  # The numbers in a failed check's message.
     SLOTS = REPORTED + MAX_REPORTED_VALUES
 
 
@@ -48,7 +53,7 @@ class Block(IntEnum):
     """Word offsets in the description of a piece of memory."""
 
     DATA = 0
-    CAPACITY = 1
+    CAPACITY = 1  # In bytes.
 
 
 class Tensor(IntEnum):
@@ -57,6 +62,18 @@ class Tensor(IntEnum):
     DATA = 0
     SHAPE = 1
     RANK_AND_DTYPE = 2
+
+
+class Element(IntEnum):
+    """Columns in the table of a sequence. Sizes past an element's rank are 1."""
+
+    START = 0
+    RANK = 1
+    SIZES = 2
+
+
+MAX_ELEMENT_RANK = 8
+ELEMENT_WORDS = Element.SIZES + MAX_ELEMENT_RANK
 
 
 class Support(StrEnum):
@@ -68,19 +85,34 @@ class Support(StrEnum):
     GROW = "castiron_grow"
     TRIM = "castiron_trim"
     POLL = "castiron_poll"
-    CALL_FROM_PYTHON = "castiron_call_from_python"
+    RUN_FROM_PYTHON = "castiron_run_from_python"
+    TRIM_FROM_PYTHON = "castiron_trim_from_python"
     CHECK_SIGNALS = "castiron_check_signals"
 
 
 class Call(IntEnum):
-    """Word offsets in the record that Python hands to `Support.CALL_FROM_PYTHON`."""
+    """Word offsets in the record through which Python runs a model. Ports follow, inputs first."""
 
     ENTRY = 0
     CONTEXT = 1
     INPUTS = 2
     OUTPUTS = 3
     OFFERS = 4
+    INPUT_COUNT = 5
+    OUTPUT_COUNT = 6
+    NUMPY_API = 7
+    SPARES = 8  # A list with the owners of the last two blocks of each output, or None.
+    FAIL = 9  # A Python function that raises the error for a status.
+    BUSY = 10
 
 
-RESHAPED = -1
-"""Replaces `Status.OK` in a call from Python if some output has not the shape of its offer."""
+class CallPort(IntEnum):
+    """Word offsets in the record of one input or output."""
+
+    KEY = 0
+    DTYPE = 1
+    RANK = 2
+    SIZES = 3  # Points to the sizes that an input must have, with -1 for any.
+    BOUND = 4  # An array that an output should be written to, or null.
+    BOUND_BYTES = 5
+    OWNER = 6  # During a run, the object that owns the output's offer, or null.

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Literal, TypeAlias
 
 from castiron.base.dtypes import Array, DType
+
+Container: TypeAlias = Literal["optional", "sequence", "map"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,19 @@ class Placeholder:
     dtype: DType
     shape: tuple[int | str | None, ...] | None
     """Each dim is a size, the file's name for it, or None. None as a whole for an unknown rank."""
+    containers: tuple[Container, ...] = ()
+    """What holds the tensors that `dtype` and `shape` describe, outermost first."""
+    key_dtype: DType | None = None
+    """The dtype of a map's keys."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Something about an input that the compiler must know, and only a feed can tell."""
+
+    name: str
+    aspect: Literal["presence", "rank", "size", "value"]
+    axis: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,8 @@ class Variant:
     """Pinned inputs. None leaves a dim dynamic, so an entry may give just the rank."""
     outputs: tuple[str, ...] | None = None
     fed_initializers: tuple[str, ...] = ()
+    answers: tuple[tuple[Unknown, Any], ...] = ()
+    """A bool for presence, an int for a rank or size, and (shape, bytes) for a value."""
     speculate: bool = True
     """Whether the compiler may assume what nearly always holds, and check it as it runs."""
 
@@ -53,24 +71,63 @@ class Signature:
     initializers: tuple[Placeholder, ...] = ()
     """Inputs that have a default, and are constants until someone feeds them."""
     metadata: dict[str, str] = field(default_factory=dict)
+    host_ops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Port:
+    """A tensor that crosses the calling convention. A container takes several: see `abi`."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A function of `runtime.host` that the model calls, and the types that it passes."""
+
+    function: str
+    attributes: tuple[tuple[str, Any], ...]
+    operands: tuple[Port, ...]
+    results: tuple[Port, ...]
+    place: str
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A compiled model as its caller sees it."""
+
+    signature: Signature
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    strings: tuple[str, ...]
+    """The first entries of each run's `StringTable`."""
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """All that the runtime needs to know about a model object."""
+    """What the runtime needs to know about the inside of a model object."""
 
-    signature: Signature
     failures: tuple[Failure, ...]
+    host_calls: tuple[HostCall, ...]
     context_words: int
     slot_count: int
-    external_files: tuple[str, ...] = ()
-    """The model's external data, relative to its folder."""
 
 
 @dataclass(frozen=True)
 class Artifact:
+    interface: Interface
     manifest: Manifest
     code: bytes
     support_code: bytes
     weights: Array
     """One aligned block of bytes."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """The compiler's reply when a variant leaves too much open."""
+
+    signature: Signature
+    unknowns: tuple[Unknown, ...]

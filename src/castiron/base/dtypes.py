@@ -9,6 +9,7 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
@@ -17,14 +18,39 @@ UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+OBJECT: DType = np.dtype(object)
+STRING: DType = np.dtype([("string", np.int64)])
+"""Generated code sees a string as its number in a `StringTable`. Users see `OBJECT` arrays."""
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for what the CPU computes with; "V" for the rest, which can only be moved."""
+    return dtype.kind if dtype.kind in "biuf" and dtype.type.__module__ == "numpy" else "V"
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return kind_of(dtype) == "f"
 
 
 def is_integer(dtype: DType) -> bool:
-    return dtype.kind in "iu"
+    return kind_of(dtype) in "iu"
+
+
+def bits_of(dtype: DType) -> DType:
+    """The unsigned integer of the same size."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def as_stored(dtype: DType) -> DType:
+    return STRING if dtype == OBJECT else dtype
+
+
+def as_shown(dtype: DType) -> DType:
+    return OBJECT if dtype == STRING else dtype
+
+
+def name_of(dtype: DType) -> str:
+    return "string" if dtype in (STRING, OBJECT) else dtype.name
 
 
 def value_range(dtype: DType) -> tuple[float, float]:

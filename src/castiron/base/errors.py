@@ -8,6 +8,14 @@ class Error(Exception):
 class ModelError(Error):
     """The model cannot be read or compiled."""
 
+    place = ""
+
+    def locate(self, place: str, operands: str) -> None:
+        """Name the node at fault, unless one nested inside it has been named."""
+        if not self.place:
+            self.place = place
+            self.args = (f"{place}: {self}" + f"\n  operands: {operands}" * bool(operands),)
+
 
 class InputError(Error):
     """The feed or an option does not suit the model."""

@@ -12,3 +12,6 @@ MAX_BRANCH_COPIES = 20_000
 """How many nodes may be compiled twice because the branches of an If differ in rank."""
 
 MAX_THREADS = 256
+
+MAX_NODES = 1_000_000
+"""In a model, with its functions expanded."""

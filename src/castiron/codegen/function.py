@@ -131,6 +131,11 @@ class Function:
         """The address of a function or a global."""
         return Pointer(self, dtype, f"@{name}", 0)
 
+    def imported(self, name: str) -> Pointer:
+        """The address of a variable of the process."""
+        self.module.declare_variable(name)
+        return self.symbol(name)
+
     # Instructions
 
     def line(self, text: str) -> None:

@@ -22,6 +22,9 @@ class Module:
     def declare(self, name: str, result: str, parameters: Sequence[str]) -> None:
         self._declarations.setdefault(name, f"declare {result} @{name}({', '.join(parameters)})")
 
+    def declare_variable(self, name: str) -> None:
+        self._declarations[name] = f"@{name} = external global i64"
+
     def zeroed_global(self, name: str, words: int) -> None:
         self._globals.append(f"@{name} = internal global [{words} x i64] zeroinitializer, align 128")
 

@@ -99,6 +99,15 @@ def _sine(x: Val, name: str) -> Val:
     return x.fn.choose(huge.any(), lambda: _library(name, x), reduced)
 
 
+def _arctangent(x: Val) -> Val:
+    size = x.intrinsic("fabs")
+    middle, far = size > math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
+    t = far.select(-1.0, middle.select(size - 1.0, size)) / far.select(size, middle.select(size + 1.0, 1.0))
+    start = far.select(math.pi / 2, middle.select(x.fn.constant(math.pi / 4, FLOAT32), 0.0))
+    taylor = [(-1) ** i / (2 * i + 1) for i in range(9)]
+    return t.fma(_polynomial(t * t, taylor), start).intrinsic("copysign", x)
+
+
 def _transcendental(name: str, float32: Callable[[Val], Val]) -> Callable[[Val], Val]:
     return lambda x: float32(x) if x.dtype == FLOAT32 else _library(name, x)
 
@@ -173,4 +182,5 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "erf": _transcendental("erf", lambda x: _saturating(x, 3.92, _ERF_ABOVE, _ERF_BELOW)),
     "sin": _transcendental("sin", lambda x: _sine(x, "sin")),
     "cos": _transcendental("cos", lambda x: _sine(x, "cos")),
+    "atan": _transcendental("atan", _arctangent),
 }

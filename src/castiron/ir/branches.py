@@ -38,7 +38,10 @@ class Arm:
     def forbid(self) -> None:
         """Compile the failure: any run that would enter the arm stops with its message."""
         problem = str(self.failure).replace("{", "{{").replace("}", "}}")
-        builder().require(1 - self.condition, problem)
+        b = builder()
+        source, b.source = b.source, ""  # The failure names its own node.
+        b.require(1 - self.condition, problem)
+        b.source = source
 
     def inline(self) -> None:
         """Move the arm into the current region, where its condition is now a fact."""

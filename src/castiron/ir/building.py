@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from castiron.base.artifact import Blame
-from castiron.base.dtypes import BOOL, INT64, DType
+from castiron.base.dtypes import BOOL, INT64, DType, kind_of, name_of
 from castiron.base.errors import ModelError, OperandError
 from castiron.base.limits import MAX_RANK
+from castiron.base.strings import StringTable
 from castiron.ir import dims, folding
-from castiron.ir.dims import Dim, Expr, Shape
+from castiron.ir.dims import Dim, Expr, Shape, Symbol
 from castiron.ir.facts import Facts
 from castiron.ir.graph import Node, Operand, Primitive, Region, TensorType, Value, active_builder
 from castiron.ir.primitives import Broadcast, Cast, Check, Elementwise, FromDims, Reshape, Retype
@@ -40,6 +41,8 @@ class Builder:
         self.source = ""
         self.speculate = speculate
         """Whether operators may add checks that blame `Blame.SPECULATION`."""
+        self.strings = StringTable()
+        self.definitions: dict[Symbol, Node] = {}
         self._constants: dict[Hashable, Value] = {}
 
     @contextmanager
@@ -62,6 +65,7 @@ class Builder:
         """Add a node exactly as given."""
         node = Node(op, inputs, self.source, regions)
         self.scope.region.nodes.append(node)
+        self.definitions.update(dict.fromkeys(op.defines(), node))
         return node
 
     def emit(self, op: Primitive, *inputs: Value) -> Value:
@@ -79,6 +83,8 @@ class Builder:
 
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(data, dtype)
+        if array.dtype.kind in "OU":
+            array = self.strings.encode(array.astype(object))
         value = Value(TensorType(array.dtype, array.shape), data=array)
         if array.nbytes > _MERGED_CONSTANT_BYTES:
             return value
@@ -153,10 +159,10 @@ class Builder:
         first = int(operation == "where")
         dtypes = {x.dtype: None for x in operands[first:] if isinstance(x, Value)} or {INT64: None}
         if len(dtypes) > 1:
-            raise OperandError(f"the operands must have one dtype, not {' and '.join(map(str, dtypes))}")
+            raise OperandError(f"the operands must have one dtype, not {' and '.join(map(name_of, dtypes))}")
         (dtype,) = dtypes
-        if dtype.kind not in OPERATIONS[operation].kinds:
-            raise OperandError(f"'{operation}' is not defined for {dtype}")
+        if kind_of(dtype) not in OPERATIONS[operation].kinds:
+            raise OperandError(f"'{operation}' is not defined for {name_of(dtype)}")
         values = [self.scalar(x, dtype if i >= first else BOOL) for i, x in enumerate(operands)]
         if first and values[0].dtype != BOOL:
             raise OperandError(f"the condition must be bool, not {values[0].dtype}")

@@ -1,14 +1,15 @@
 """Builds the primitives that compute, each checked against its operands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from castiron.base.dtypes import BOOL, INT64, DType
+from castiron.base.artifact import HostCall, Port
+from castiron.base.dtypes import BOOL, INT64, DType, kind_of, name_of
 from castiron.base.errors import OperandError
 from castiron.ir import dims, folding
 from castiron.ir import primitives as p
 from castiron.ir.building import builder
 from castiron.ir.dims import Dim, Symbol
-from castiron.ir.graph import Operand, Value
+from castiron.ir.graph import Operand, TensorType, Value
 from castiron.ir.primitives.contraction import identity_of
 from castiron.ir.primitives.indexing import Addressing, Combiner
 from castiron.ir.scalars import known, require_equal
@@ -73,7 +74,10 @@ def tanh(x: Value) -> Value:
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else builder().emit(p.Cast(dtype), x)
+    if x.dtype == dtype:
+        return x
+    require_kind(x, "fiub")
+    return builder().emit(p.Cast(dtype), x)
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
@@ -81,9 +85,15 @@ def bitcast(x: Value, dtype: DType) -> Value:
 
 
 def require_one_dtype(*values: Value) -> None:
-    dtypes = dict.fromkeys(str(value.dtype) for value in values)
+    dtypes = dict.fromkeys(name_of(value.dtype) for value in values)
     if len(dtypes) > 1:
         raise OperandError(f"the operands must have one dtype, not {' and '.join(dtypes)}")
+
+
+def require_kind(x: Value, kinds: str) -> None:
+    """`kinds` are NumPy's letters, such as "fiu" for numbers."""
+    if kind_of(x.dtype) not in kinds:
+        raise OperandError(f"the operator is not defined for {name_of(x.dtype)}")
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -117,14 +127,14 @@ def scatter(
 ) -> Value:
     """See `primitives.Scatter`. The indices broadcast to the updates, and must be in range."""
     require_one_dtype(data, updates)
+    require_kind(data, "fiub" if combiner else "fiubV")
     wide = [broadcast(cast(index, INT64), updates.shape) for index in indices]
     return builder().emit(p.Scatter(addressing, combiner), data, updates, *wide)
 
 
 def reduce(combiner: Combiner, x: Value, axes: Iterable[int], *, keepdims: bool = True) -> Value:
     axes = resolve_axes(axes, x.rank)
-    if x.dtype == BOOL and combiner in ("add", "mul"):
-        raise OperandError(f"'{combiner}' is not defined for bool")
+    require_kind(x, "fiu" if combiner in ("add", "mul") else "fiub")
     if any(x.shape[axis] == 0 for axis in axes):
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         x = full(shape, identity_of(combiner, x.dtype), x.dtype)
@@ -134,12 +144,14 @@ def reduce(combiner: Combiner, x: Value, axes: Iterable[int], *, keepdims: bool 
 
 
 def cumulative(combiner: Combiner, x: Value, axis: int) -> Value:
+    require_kind(x, "fiu")
     return builder().emit(p.Cumulative(combiner, resolve_axis(axis, x.rank)), x)
 
 
 def matmul(lhs: Value, rhs: Value) -> Value:
     """See `primitives.MatMul`. The batch dims already agree."""
     require_one_dtype(lhs, rhs)
+    require_kind(lhs, "fiu")
     problem = "the left matrix has {} columns, but the right one has {} rows"
     require_equal(lhs.shape[-1], rhs.shape[-2], problem)
     b, batch = builder(), rhs.shape[:-2]
@@ -152,6 +164,7 @@ def conv(
 ) -> Value:
     """See `primitives.Conv`. The taps of `weights` are static."""
     require_one_dtype(x, weights)
+    require_kind(x, "fiu")
     channels, taps = weights.shape[1] * groups, dims.static(weights.shape[2:])
     assert taps is not None
     require_equal(x.shape[1], channels, "the input has {} channels, but the weights expect {}")
@@ -162,6 +175,7 @@ def conv(
 
 
 def argsort(x: Value, count: Dim, *, descending: bool) -> Value:
+    require_kind(x, "fiub")
     return builder().emit(p.ArgSort(count, descending), x)
 
 
@@ -178,3 +192,24 @@ def nonzero(flags: Value) -> Value:
 def suppress_boxes(boxes: Value, eligible: Value, overlap: Value, most: Dim) -> Value:
     boxes = builder().retype(boxes, (*eligible.shape, 4))
     return builder().emit(p.SuppressBoxes(most), boxes, eligible, overlap)
+
+
+def host(
+    function: str,
+    operands: Sequence[Value],
+    results: Sequence[tuple[DType, Sequence[Dim | None]]],
+    **attributes: Hashable,
+) -> tuple[Value, ...]:
+    """Call a function of `runtime.host`. None is a dim of a result that only the call can tell."""
+    b = builder()
+    symbols: list[Symbol] = []
+
+    def found() -> Symbol:
+        symbols.append(Symbol("returned"))
+        return symbols[-1]
+
+    types = [TensorType(t, tuple(found() if n is None else n for n in shape)) for t, shape in results]
+    taken = tuple(Port("", x.dtype, (None,) * x.rank) for x in operands)
+    given = tuple(Port("", t, tuple(None if n is None else 0 for n in shape)) for t, shape in results)
+    call = HostCall(function, tuple(attributes.items()), taken, given, b.source)
+    return b.append(p.Host(call, tuple(types), tuple(symbols)), *operands).outputs

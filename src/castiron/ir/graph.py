@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
-from castiron.base.dtypes import Array, DType
+from castiron.base.dtypes import Array, DType, name_of
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Expr, Shape, Symbol
 
@@ -19,7 +19,7 @@ class TensorType:
     shape: Shape
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Builds constants and checks, and moves integers between tensors and dims."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
 
@@ -13,6 +13,34 @@ from castiron.ir.building import builder
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import Operand, Value
 from castiron.ir.primitives import Cast, Draw, FromDims, Reshape, ToDims
+
+
+class NotStaticError(ModelError):
+    """Compiling needs a number that is known only at run time. Pinning inputs may supply it."""
+
+    def __init__(self, what: str, sizes: Sequence[Dim]) -> None:
+        super().__init__(f"{what} must be known when compiling, but depends on the data")
+        self.sizes = sizes
+
+
+class UndecidedError(Exception):
+    """The rank of a result hangs on a condition. Build it again in each arm of a branch."""
+
+    def __init__(self, condition: Dim) -> None:
+        self.condition = condition
+
+
+def static(sizes: Iterable[Dim], what: str) -> tuple[int, ...]:
+    sizes = tuple(map(known, sizes))
+    if (numbers := dims.static(sizes)) is None:
+        raise NotStaticError(what, sizes)
+    return numbers
+
+
+def decide(condition: Dim) -> bool:
+    if not isinstance(condition := known(condition), int):
+        raise UndecidedError(condition)
+    return bool(condition)
 
 
 def constant(data: ArrayLike, dtype: DType | None = None) -> Value:
@@ -75,10 +103,7 @@ def to_dims(value: Value) -> Shape:
         return tuple(elements.flat)
     count = value.size
     if not isinstance(count, int):
-        raise ModelError(
-            f"the length of a list of sizes or axes ({value.type}) must be known when compiling; "
-            "pin the inputs that it depends on with `shapes`"
-        )
+        raise NotStaticError("the length of a list of sizes or axes", sizes=[count])
     if count > folding.MAX_SPELLED_OUT:
         raise OperandError(f"expected a few integers, not {value.type}")
 

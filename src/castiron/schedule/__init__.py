@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from castiron.base.artifact import Failure
+from castiron.base.artifact import Manifest
 from castiron.base.dtypes import Array
 from castiron.codegen import Module, Target
 from castiron.ir import Region
@@ -18,9 +18,7 @@ from castiron.schedule.selection import select_kernels
 class Scheduled:
     module: Module
     weights: Array
-    failures: tuple[Failure, ...]
-    context_words: int
-    slot_count: int
+    manifest: Manifest
 
 
 def schedule(graph: Region, target: Target) -> Scheduled:
@@ -31,5 +29,6 @@ def schedule(graph: Region, target: Target) -> Scheduled:
     memory = plan_memory(program)
     driver = Driver(module, memory)
     driver.define_entry(program)
-    failures = tuple(driver.failures)
-    return Scheduled(module, memory.weights, failures, driver.context_words, memory.slot_count)
+    calls, words = tuple(driver.host_calls), driver.context_words
+    manifest = Manifest(tuple(driver.failures), calls, words, memory.slot_count)
+    return Scheduled(module, memory.weights, manifest)

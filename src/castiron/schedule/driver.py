@@ -9,14 +9,14 @@ from functools import partial
 
 from castiron.base import abi
 from castiron.base.abi import Block, Header, Status, Support, Tensor
-from castiron.base.artifact import Failure
+from castiron.base.artifact import Failure, HostCall
 from castiron.base.dtypes import INT64, UINT8
 from castiron.codegen import Function, Module, Pointer, Val
 from castiron.ir import Dim, Symbol, dims
 from castiron.ir import primitives as p
-from castiron.kernels.kernel import Address, Launch
+from castiron.kernels.kernel import Address, Argument, Launch
 from castiron.schedule import program as steps
-from castiron.schedule.memory import ARENA_SLOT, SCRATCH_SLOT, MemoryPlan
+from castiron.schedule.memory import MemoryPlan
 from castiron.schedule.program import Buffer, Program, Step
 
 _STEPS_PER_FUNCTION = 60
@@ -27,6 +27,7 @@ class Driver:
     def __init__(self, module: Module, memory: MemoryPlan) -> None:
         self.module, self.memory = module, memory
         self.failures: list[Failure] = []
+        self.host_calls: list[HostCall] = []
         self.context_words = Header.SLOTS + memory.slot_count * len(Block)
         self._words: dict[Hashable, int] = {}
 
@@ -48,7 +49,7 @@ class Driver:
                 if isinstance(size, Symbol):
                     fn.context[self.word(size)] = tensor[Tensor.SHAPE].as_pointer(INT64)[axis]
         if self.memory.arena_bytes:
-            fn.attempt(Support.RESERVE, fn.slot(ARENA_SLOT), self.memory.arena_bytes)
+            fn.attempt(Support.RESERVE, fn.slot(self.memory.arena_slot), self.memory.arena_bytes)
         fn.run(program.steps)
         for position, (buffer, shape) in enumerate(program.outputs):
             tensor = outputs + position * len(Tensor)
@@ -69,7 +70,9 @@ class Driver:
         kernel, arguments = fn.pointer_parameter(UINT8), fn.pointer_parameter(INT64)
         tasks, cycles, scratch_bytes = (fn.integer_parameter() for _ in range(3))
         threads = (cycles / (_CYCLES_WORTH_SHARING // 2)).min(fn.context[Header.THREADS]).max(1)
-        slot = fn.slot(SCRATCH_SLOT)
+        with fn.when(fn.context[Header.TIMEOUT].ne(0), rare=True):
+            fn.attempt(Support.POLL)
+        slot = fn.slot(self.memory.scratch_slot)
         fn.attempt(Support.RESERVE, slot, scratch_bytes.min(2**48) * threads)
         scratch = slot[Block.DATA].as_pointer(UINT8)
         fn.call_void(Support.PARALLEL, kernel, arguments, tasks, threads, scratch, scratch_bytes)
@@ -93,7 +96,9 @@ class _DriverFunction(Function):
         return self.context + (Header.SLOTS + number * len(Block))
 
     def attempt(self, function: str, *arguments: object) -> None:
-        status = self.call(function, INT64, self.context, *arguments)
+        self._stop_unless_ok(self.call(function, INT64, self.context, *arguments))
+
+    def _stop_unless_ok(self, status: Val) -> None:
         with self.when(status.ne(Status.OK), rare=True):
             self.ret(status)
 
@@ -102,7 +107,7 @@ class _DriverFunction(Function):
         if buffer in memory.weight_offsets:
             return self.context[Header.WEIGHTS] + memory.weight_offsets[buffer]
         if buffer in memory.arena_offsets:
-            return self.slot(ARENA_SLOT)[Block.DATA] + memory.arena_offsets[buffer]
+            return self.slot(memory.arena_slot)[Block.DATA] + memory.arena_offsets[buffer]
         if buffer.input is not None:
             return self.context[self._driver.word(("input", buffer.input))]
         if buffer.output is not None:
@@ -127,6 +132,8 @@ class _DriverFunction(Function):
                 self._allocate(step)
             case steps.Call(launch):
                 self._launch(launch)
+            case steps.CallHost():
+                self._call_host(step)
             case steps.Read(symbols, start):
                 elements = self._address(start).as_pointer(INT64)
                 self._assign({symbol: elements[i] for i, symbol in enumerate(symbols)})
@@ -171,14 +178,28 @@ class _DriverFunction(Function):
             reserve()
             return
         offer = self.context[self._driver.word("offers")].as_pointer(INT64) + buffer.output * len(Block)
-        fits = offer[Block.CAPACITY] >= step.count
+        # A small result must not keep a large block alive.
+        size, capacity = self.number(step.count * step.itemsize), offer[Block.CAPACITY]
+        fits = (size <= capacity) & (capacity >> 2 <= size + abi.ALIGNMENT)
         self.context[self._driver.word(buffer)] = self.choose(fits, lambda: offer[Block.DATA], reserve)
 
+    def _pass(self, arguments: Sequence[Argument]) -> Pointer:
+        words = self.context + self._driver.word(("arguments", len(arguments)), len(arguments))
+        for position, argument in enumerate(arguments):
+            words[position] = self._address(argument) if isinstance(argument, Address) else argument
+        return words
+
+    def _call_host(self, step: steps.CallHost) -> None:
+        number, words = -1, self._pass(step.arguments)
+        if step.call:
+            number = len(self._driver.host_calls)
+            self._driver.host_calls.append(step.call)
+        hook = self.context[Header.HOST_HOOK].as_pointer(UINT8)
+        self._stop_unless_ok(self.call(hook, INT64, number, words))
+        self._assign({symbol: words[i] for i, symbol in enumerate(step.symbols)})
+
     def _launch(self, launch: Launch) -> None:
-        count = len(launch.arguments)
-        arguments = self.context + self._driver.word(("arguments", count), count)
-        for position, argument in enumerate(launch.arguments):
-            arguments[position] = self._address(argument) if isinstance(argument, Address) else argument
+        arguments = self._pass(launch.arguments)
         if launch.scratch_bytes == 0 and dims.upper_bound(launch.cycles) < _CYCLES_WORTH_SHARING:
             self.call_void(launch.function, arguments, 0, launch.tasks, arguments, 0)
         else:

@@ -97,7 +97,7 @@ class _Sweep:
         for node in reversed(region.nodes):
             for inner in node.regions:
                 self.region(inner)
-            if isinstance(node.op, (p.Concat, p.Loop, p.If, p.ToDims)):
+            if isinstance(node.op, (p.Concat, p.Loop, p.If, p.ToDims, p.Host)):
                 self.fusion.stored.update(node.outputs)
                 self._write_each(node, node.inputs, region)
             elif node.outputs:

@@ -7,7 +7,7 @@ from castiron.codegen import Module
 from castiron.ir import Dim, Node, Region, Symbol, Value, dims
 from castiron.ir import primitives as p
 from castiron.kernels.fused import emit_loops
-from castiron.kernels.kernel import Address, Kernel, Strided
+from castiron.kernels.kernel import Address, Argument, Kernel, Strided
 from castiron.kernels.sequential import GENERATORS
 from castiron.kernels.terms import Reader
 from castiron.kernels.tuned import Epilogue, Tuned
@@ -19,6 +19,7 @@ from castiron.schedule.program import (
     Branch,
     Buffer,
     Call,
+    CallHost,
     Program,
     Read,
     Repeat,
@@ -96,6 +97,8 @@ class _Lowering:
             case p.ToDims():
                 self._fill((node, 0), node.inputs[0], buffer := Buffer())
                 self._steps.append(Read(op.symbols, Address(buffer, INT64)))
+            case p.Host():
+                self._host(node, op)
             case p.If():
                 self._if(node, op)
             case p.Loop():
@@ -146,6 +149,17 @@ class _Lowering:
             self._steps.append(Call(launch, group.anchor.node.source))
         else:
             self._steps.append(Call(emit_loops(k, read, root, destination, order), self._source))
+
+    def _host(self, node: Node, op: p.Host) -> None:
+        arguments: list[Argument] = [0] * len(op.symbols)
+        for position, operand in enumerate(node.inputs):
+            self._fill((node, position), operand, buffer := Buffer())
+            arguments += [Address(buffer, operand.dtype), *operand.shape]
+        self._steps.append(CallHost(op.call, tuple(arguments), op.symbols))
+        for value in node.outputs:
+            self.place(value, buffer := self._destinations.get(value) or Buffer())
+            self._allocate(buffer, value.size, value.dtype)
+        self._steps.append(CallHost(None, tuple(self._storage[x].start for x in node.outputs)))
 
     # Control flow
 

@@ -13,10 +13,9 @@ from castiron.base.abi import ALIGNMENT
 from castiron.base.arrays import aligned_empty
 from castiron.base.dtypes import Array
 from castiron.ir import Dim, dims
-from castiron.kernels.kernel import Address
-from castiron.schedule.program import Allocate, Branch, Buffer, Call, Program, Read, Repeat, Step, Swap
+from castiron.kernels.kernel import Address, Argument
+from castiron.schedule.program import Allocate, Branch, Buffer, Call, CallHost, Program, Read, Repeat, Step, Swap
 
-ARENA_SLOT, SCRATCH_SLOT, _FIRST_FREE_SLOT = range(3)
 _SIMILAR_SIZE = 8  # Sharing a slot across a wider ratio would make every slot a large one.
 
 
@@ -28,6 +27,8 @@ class MemoryPlan:
     arena_offsets: dict[Buffer, int]
     slot_count: int
     slots: dict[Buffer, int]
+    arena_slot: int
+    scratch_slot: int
 
 
 @dataclass
@@ -39,17 +40,21 @@ class _Life:
 
 def plan_memory(program: Program) -> MemoryPlan:
     lives: dict[Buffer, _Life] = defaultdict(_Life)
-    end = _trace(program.steps, lives, 0)
+    _trace(program.steps, lives, 0)
     static: dict[Buffer, _Life] = {}
     dynamic: dict[Buffer, _Life] = {}
     for buffer, life in lives.items():
-        if buffer.output is not None:
-            life.last = end
-        if buffer.data is None and buffer.input is None:
-            fixed = dims.static(life.sizes) and buffer.output is None and not buffer.carried
+        if buffer.data is None and buffer.input is None and buffer.output is None:
+            fixed = dims.static(life.sizes) and not buffer.carried
             (static if fixed else dynamic)[buffer] = life
     constants = {buffer: buffer.data for buffer in lives if buffer.data is not None}
-    return MemoryPlan(*_pack_weights(constants), *_plan_arena(static), *_plan_slots(dynamic))
+    slots = {buffer: number for number, (buffer, _) in enumerate(program.outputs)}
+    arena_slot, scratch_slot, first_shared = range(len(slots), len(slots) + 3)
+    slots |= {buffer: first_shared + number for buffer, number in _share_slots(dynamic).items()}
+    slot_count = max([scratch_slot, *slots.values()]) + 1
+    return MemoryPlan(
+        *_pack_weights(constants), *_plan_arena(static), slot_count, slots, arena_slot, scratch_slot
+    )
 
 
 def _buffers(step: Step) -> Iterator[Buffer]:
@@ -58,10 +63,18 @@ def _buffers(step: Step) -> Iterator[Buffer]:
             yield step.buffer
         case Swap():
             yield from (step.first, step.second)
-        case Call() | Read():
-            for argument in step.launch.arguments if isinstance(step, Call) else [step.start]:
-                if isinstance(argument, Address) and isinstance(argument.buffer, Buffer):
-                    yield argument.buffer
+        case Call():
+            yield from _addressed(step.launch.arguments)
+        case CallHost():
+            yield from _addressed(step.arguments)
+        case Read():
+            yield from _addressed([step.start])
+
+
+def _addressed(arguments: Sequence[Argument]) -> Iterator[Buffer]:
+    for argument in arguments:
+        if isinstance(argument, Address) and isinstance(argument.buffer, Buffer):
+            yield argument.buffer
 
 
 def _trace(steps: Sequence[Step], lives: dict[Buffer, _Life], time: int) -> int:
@@ -117,7 +130,7 @@ def _plan_arena(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
     return size, offsets
 
 
-def _plan_slots(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
+def _share_slots(lives: dict[Buffer, _Life]) -> dict[Buffer, int]:
     slots: dict[Buffer, int] = {}
     tenants: list[tuple[int, int]] = []  # For each slot: its likely size, and its last use so far.
     for buffer, life in lives.items():
@@ -132,5 +145,5 @@ def _plan_slots(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
             slot = len(tenants)
             tenants.append((likely, 0))
         tenants[slot] = max(tenants[slot][0], likely), life.last
-        slots[buffer] = _FIRST_FREE_SLOT + slot
-    return _FIRST_FREE_SLOT + len(tenants), slots
+        slots[buffer] = slot
+    return slots

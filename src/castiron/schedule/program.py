@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from castiron.base.artifact import HostCall
 from castiron.base.dtypes import Array
 from castiron.ir import Dim, Shape, Symbol, TensorType
 from castiron.ir import primitives as p
-from castiron.kernels.kernel import Address, Launch
+from castiron.kernels.kernel import Address, Argument, Launch
 
 
 @dataclass(eq=False)
@@ -34,6 +35,16 @@ class Allocate:
 class Call:
     launch: Launch
     source: str
+
+
+@dataclass(frozen=True)
+class CallHost:
+    """Hands words to `runtime.host`, which may overwrite the first of them to define symbols."""
+
+    call: HostCall | None
+    """None fetches the results of the call before."""
+    arguments: tuple[Argument, ...]
+    symbols: tuple[Symbol, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Repeat:
     body: list[Step]
 
 
-Step: TypeAlias = Allocate | Call | Read | Assign | Swap | Verify | p.Draw | Branch | Repeat
+Step: TypeAlias = Allocate | Call | CallHost | Read | Assign | Swap | Verify | p.Draw | Branch | Repeat
 
 
 @dataclass

@@ -22,5 +22,5 @@ def define_poll(module: Module) -> None:
     with fn.when(hook.ne(0) & (now - context[Header.POLLED] > _NANOSECONDS_BETWEEN_HOOKS)):
         context[Header.POLLED] = now
         with fn.when(fn.call(hook.as_pointer(UINT8), INT64).ne(0)):
-            fn.ret(Status.INTERRUPTED)
+            fn.ret(Status.RAISED)
     module.export(fn, Support.POLL)

@@ -39,8 +39,9 @@ def _define_resize(module: Module, name: str, *, keep: bool) -> None:
         fn.ret(Status.OK)
     if not keep:
         _free(fn, slot)
-    # Doubling keeps appending linear; a little slack does the same for inputs that creep up.
-    size = needed.min(_ABSURD).max(capacity * 2 if keep else capacity + (capacity >> 3))
+    # Doubling keeps appending linear; a little slack does the same for sizes that creep up.
+    size = needed.min(_ABSURD)
+    size = size.max(capacity * 2) if keep else size + (size >> 3)
     huge, found = size >= _HUGE_PAGE, fn.stack(1, INT64)
     error = fn.call("posix_memalign", INT32, found, huge.select(_HUGE_PAGE, ALIGNMENT), size)
     with fn.when(error.ne(0), rare=True):

@@ -1,29 +1,51 @@
-"""The way in from Python. It reads NumPy's arrays itself: asking for an address costs a microsecond.
+"""The way in from Python: a builtin function, because ctypes would cost more than a small model.
 
-    status castiron_call_from_python(call, list inputs, list offers)
+    dict run(dict feed[, int timeout_in_nanoseconds])
 
-Both lists hold dense arrays of the right dtypes and ranks. It is entered with the GIL held.
+Its `self` is a tuple that starts with the `Call` record. It returns None, having done nothing, if
+the record is in use or the feed is not exactly what the model takes.
+
+An output stays where the model wrote it: the block moves from its slot to a capsule, which the
+array keeps alive. Once the caller has let go of the array, the block is offered to a later run.
 """
 
-from castiron.base.abi import RESHAPED, WORD, Block, Call, Status, Support, Tensor
+from enum import IntEnum
+
+from castiron.base.abi import WORD, Block, Call, CallPort, Header, Status, Support, Tensor
 from castiron.base.dtypes import INT32, INT64, UINT8
+from castiron.base.limits import MAX_DIM
 from castiron.codegen.function import Function
 from castiron.codegen.module import Module
 from castiron.codegen.values import Pointer, Val
 
+_OBJECT_HEAD = object.__basicsize__ // WORD  # Its last word is the type.
+_DENSE_AND_ALIGNED, _WRITABLE = 0x101, 0x400
+
+
+class _NumPy(IntEnum):
+    """Positions in NumPy's table of C functions, which its ABI fixes."""
+
+    ARRAY_TYPE = 2
+    NEW_FROM_DESCR = 94
+    SET_BASE_OBJECT = 282
+
 
 class _Array:
-    """The first fields of `PyArrayObject`, which NumPy's ABI fixes."""
+    """The first fields of `PyArrayObject`."""
 
-    def __init__(self, fn: Function, arrays: Pointer, position: Val) -> None:
-        item = fn.call("PyList_GetItem", INT64, arrays, position).as_pointer(INT64)
-        fields = item + object.__basicsize__ // WORD
-        self.data, self.shape = fields[0], fields[2].as_pointer(INT64)
-        self.rank = (fields + 1).of(INT32)[0].cast(INT64)
+    def __init__(self, array: Val) -> None:
+        fields = array.as_pointer(INT64) + _OBJECT_HEAD
+        self.data, self.shape, self.dtype = fields[0], fields[2].as_pointer(INT64), fields[5]
+        self.rank, self.flags = ((fields + word).of(INT32)[0].cast(INT64) for word in (1, 6))
+
+
+def _type_of(thing: Val) -> Val:
+    return thing.as_pointer(INT64)[_OBJECT_HEAD - 1]
 
 
 def define_python_calls(module: Module) -> None:
-    _define_call(module)
+    _define_run(module)
+    _define_trim(module)
     fn = Function(module, returns=True)
     state = fn.call("PyGILState_Ensure", INT32)
     raised = fn.call("PyErr_CheckSignals", INT32)
@@ -32,31 +54,158 @@ def define_python_calls(module: Module) -> None:
     module.export(fn, Support.CHECK_SIGNALS)
 
 
-def _define_call(module: Module) -> None:
-    fn = Function(module, returns=True)
-    call = fn.pointer_parameter(INT64)
-    input_list, offer_list = fn.pointer_parameter(UINT8), fn.pointer_parameter(UINT8)
-    entry, context, inputs, outputs, offers = (call[word].as_pointer(INT64) for word in Call)
+class _Caller(Function):
+    """A function on a `Call` record. Python objects are integers here."""
 
-    with fn.loop(fn.call("PyList_Size", INT64, input_list)) as i:
-        array, tensor = _Array(fn, input_list, i), inputs + i * len(Tensor)
-        tensor[Tensor.DATA], tensor[Tensor.SHAPE] = array.data, array.shape.address()
-    output_count = fn.call("PyList_Size", INT64, offer_list)
-    with fn.loop(output_count) as i:
-        array, block, size = _Array(fn, offer_list, i), offers + i * len(Block), fn.variable(1)
-        with fn.loop(array.rank) as axis:
-            size.set(size.get() * array.shape[axis])
-        block[Block.DATA], block[Block.CAPACITY] = array.data, size.get()
+    record: Pointer
 
-    thread = fn.call("PyEval_SaveThread", INT64)
-    status = fn.call(entry, INT64, context, inputs, outputs, offers)
+    def api(self, name: str, *arguments: object) -> Val:
+        return self.call(name, INT64, *arguments)
+
+    def release(self, thing: Val) -> None:
+        self.call_void("Py_DecRef", thing)
+
+    def keep(self, thing: Val) -> Val:
+        self.call_void("Py_IncRef", thing)
+        return thing
+
+    def none(self) -> Val:
+        return self.imported("_Py_NoneStruct").address()
+
+    def numpy(self, entry: _NumPy) -> Val:
+        return self.table(Call.NUMPY_API)[entry]
+
+    def table(self, word: Call) -> Pointer:
+        return self.record[word].as_pointer(INT64)
+
+    def port(self, number: Val) -> Pointer:
+        return self.record + len(Call) + number * len(CallPort)
+
+    def output_port(self, number: Val) -> Pointer:
+        return self.port(self.record[Call.INPUT_COUNT] + number)
+
+    def decline_if(self, condition: Val) -> None:
+        with self.when(condition, rare=True):
+            self.ret(self.keep(self.none()))
+
+
+def _define_trim(module: Module) -> None:
+    fn = _Caller(module)
+    fn.record = fn.pointer_parameter(INT64)
+    with fn.when(fn.record[Call.BUSY].eq(0)):
+        fn.call_void(Support.TRIM, fn.table(Call.CONTEXT))
+        with fn.loop(fn.record[Call.OUTPUT_COUNT] * 2) as i:
+            fn.call("PyList_SetItem", INT32, fn.record[Call.SPARES], i, fn.keep(fn.none()))
+    module.export(fn, Support.TRIM_FROM_PYTHON)
+
+
+def _define_run(module: Module) -> None:
+    fn = _Caller(module, returns=True)
+    owner, arguments = fn.integer_parameter(), fn.pointer_parameter(INT64)
+    argument_count, feed = fn.integer_parameter(), arguments[0]
+    record = fn.record = _Array(fn.api("PyTuple_GetItem", owner, 0)).data.as_pointer(INT64)
+    fn.decline_if(record[Call.BUSY].ne(0) | _type_of(feed).ne(fn.imported("PyDict_Type").address()))
+    _take_inputs(fn, feed)
+    record[Call.BUSY] = 1
+    held = fn.api("PyDict_Copy", feed)  # Another thread may change the feed while we run.
+    _make_offers(fn)
+    context = fn.table(Call.CONTEXT)
+    context[Header.TIMEOUT] = fn.choose(
+        argument_count > 1, lambda: fn.api("PyLong_AsLongLong", arguments[1]), lambda: fn.number(0)
+    )
+
+    thread = fn.api("PyEval_SaveThread")
+    tables = map(fn.table, (Call.INPUTS, Call.OUTPUTS, Call.OFFERS))
+    status = fn.call(fn.table(Call.ENTRY), INT64, context, *tables)
     fn.call_void("PyEval_RestoreThread", thread)
-    with fn.when(status.ne(Status.OK), rare=True):
-        fn.ret(status)
 
-    with fn.loop(output_count) as i:
-        array = _Array(fn, offer_list, i)
-        shape = outputs[i * len(Tensor) + Tensor.SHAPE].as_pointer(INT64)
-        with fn.loop(array.rank) as axis, fn.when(array.shape[axis].ne(shape[axis])):
-            fn.ret(RESHAPED)
-    module.export(fn, Support.CALL_FROM_PYTHON)
+    result = fn.choose(status.eq(Status.OK), lambda: _wrap_outputs(fn), lambda: _raise(fn, status))
+    record[Call.BUSY] = 0
+    fn.release(held)
+    fn.ret(result)
+    module.export(fn, Support.RUN_FROM_PYTHON)
+
+
+def _raise(fn: _Caller, status: Val) -> Val:
+    with fn.when(fn.api("PyErr_Occurred").eq(0)):
+        number = fn.api("PyLong_FromLongLong", status)
+        fn.api("PyObject_CallOneArg", fn.record[Call.FAIL], number)
+        fn.release(number)
+    return fn.number(0)
+
+
+def _take_inputs(fn: _Caller, feed: Val) -> None:
+    fn.decline_if(fn.api("PyDict_Size", feed).ne(fn.record[Call.INPUT_COUNT]))
+    with fn.loop(fn.record[Call.INPUT_COUNT]) as i:
+        port, tensor = fn.port(i), fn.table(Call.INPUTS) + i * len(Tensor)
+        value = fn.api("PyDict_GetItem", feed, port[CallPort.KEY])
+        fn.decline_if(value.eq(0))
+        fn.decline_if(_type_of(value).ne(fn.numpy(_NumPy.ARRAY_TYPE)))
+        array = _Array(value)
+        other_type = array.dtype.ne(port[CallPort.DTYPE]) | array.rank.ne(port[CallPort.RANK])
+        fn.decline_if(other_type | (array.flags & _DENSE_AND_ALIGNED).ne(_DENSE_AND_ALIGNED))
+        with fn.loop(array.rank) as axis:
+            size, wanted = array.shape[axis], port[CallPort.SIZES].as_pointer(INT64)[axis]
+            fn.decline_if((wanted < 0).select(size > MAX_DIM, size.ne(wanted)))
+        tensor[Tensor.DATA], tensor[Tensor.SHAPE] = array.data, array.shape.address()
+
+
+def _make_offers(fn: _Caller) -> None:
+    with fn.loop(fn.record[Call.OUTPUT_COUNT]) as i:
+        port, offer = fn.output_port(i), fn.table(Call.OFFERS) + i * len(Block)
+        bound = port[CallPort.OWNER] = port[CallPort.BOUND]
+
+        def offer_a_spare() -> None:
+            offer[Block.CAPACITY] = -1
+            with fn.loop(2) as age:
+                spare = fn.api("PyList_GetItem", fn.record[Call.SPARES], 2 * i + age)
+                references = spare.as_pointer(INT32)[0]
+                with fn.when(spare.ne(fn.none()) & references.eq(1)):
+                    port[CallPort.OWNER] = spare
+                    offer[Block.DATA] = fn.api("PyCapsule_GetPointer", spare, 0)
+                    offer[Block.CAPACITY] = fn.api("PyCapsule_GetContext", spare)
+
+        def offer_the_bound_array() -> None:
+            offer[Block.DATA], offer[Block.CAPACITY] = _Array(bound).data, port[CallPort.BOUND_BYTES]
+
+        fn.branch(bound.eq(0), offer_a_spare, offer_the_bound_array)
+
+
+def _define_free(module: Module) -> str:
+    fn = _Caller(module)
+    fn.call_void("free", fn.api("PyCapsule_GetPointer", fn.integer_parameter(), 0).as_pointer(UINT8))
+    return module.define(fn, "free_capsule")
+
+
+def _wrap_outputs(fn: _Caller) -> Val:
+    results, spares = fn.api("PyDict_New"), fn.record[Call.SPARES]
+    with fn.loop(fn.record[Call.OUTPUT_COUNT]) as i:
+        port, tensor = fn.output_port(i), fn.table(Call.OUTPUTS) + i * len(Tensor)
+        slot, data = fn.table(Call.CONTEXT) + Header.SLOTS + i * len(Block), tensor[Tensor.DATA]
+        with fn.when(data.eq(slot[Block.DATA]) & data.ne(0)):
+            capsule = fn.api("PyCapsule_New", data, 0, fn.symbol(_define_free(fn.module)))
+            fn.call("PyCapsule_SetContext", INT32, capsule, slot[Block.CAPACITY])
+            slot[Block.DATA] = slot[Block.CAPACITY] = 0
+            # It takes the place of a spare that did not suit, or else of the older one.
+            newer = fn.api("PyList_GetItem", spares, 2 * i)
+            with fn.when(newer.ne(port[CallPort.OWNER])):
+                fn.call("PyList_SetItem", INT32, spares, 2 * i + 1, fn.keep(newer))
+            fn.call("PyList_SetItem", INT32, spares, 2 * i, capsule)
+            port[CallPort.OWNER] = capsule
+        array = fn.call(
+            fn.numpy(_NumPy.NEW_FROM_DESCR).as_pointer(UINT8),
+            INT64,
+            *(fn.numpy(_NumPy.ARRAY_TYPE), fn.keep(port[CallPort.DTYPE])),
+            *(port[CallPort.RANK].cast(INT32), tensor[Tensor.SHAPE], 0, data),
+            *(data.ne(0).cast(INT32) * _WRITABLE, 0),
+        )
+        with fn.when(array.eq(0), rare=True):
+            fn.release(results)
+            fn.record[Call.BUSY] = 0
+            fn.ret(0)
+        with fn.when(data.ne(0)):  # Without data, NumPy has made an empty array of its own.
+            set_base = fn.numpy(_NumPy.SET_BASE_OBJECT).as_pointer(UINT8)
+            fn.call(set_base, INT32, array, fn.keep(port[CallPort.OWNER]))
+        fn.call("PyDict_SetItem", INT32, results, port[CallPort.KEY], array)
+        fn.release(array)
+    return results

@@ -1,7 +1,7 @@
 """The primitives: the only operations that passes and kernels have to understand."""
 
 from castiron.ir.primitives.contraction import Conv, MatMul, Reduce
-from castiron.ir.primitives.control import Check, Draw, If, Loop, ToDims
+from castiron.ir.primitives.control import Check, Draw, Host, If, Loop, ToDims
 from castiron.ir.primitives.elementwise import Bitcast, Cast, Elementwise, FromDims, Iota
 from castiron.ir.primitives.indexing import Concat, Gather, Scatter
 from castiron.ir.primitives.ordering import ArgSort, Cumulative, NonZero, SuppressBoxes
@@ -29,6 +29,7 @@ __all__ = [
     "Elementwise",
     "FromDims",
     "Gather",
+    "Host",
     "If",
     "Iota",
     "Loop",

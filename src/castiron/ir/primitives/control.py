@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from castiron.base.artifact import Blame
+from castiron.base.artifact import Blame, HostCall
 from castiron.base.dtypes import INT64
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import Primitive, TensorType
@@ -49,6 +49,21 @@ class Draw(Primitive):
 
     def defines(self) -> tuple[Symbol, ...]:
         return (self.key,)
+
+
+@dataclass(frozen=True)
+class Host(Primitive):
+    """Calls Python, for work on text and image files. `symbols` are the results' unknown dims."""
+
+    call: HostCall
+    types: tuple[TensorType, ...]
+    symbols: tuple[Symbol, ...]
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.types
+
+    def defines(self) -> tuple[Symbol, ...]:
+        return self.symbols
 
 
 @dataclass(frozen=True)

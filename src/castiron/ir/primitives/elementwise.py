@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from castiron.base.dtypes import BOOL, INT64, Array, DType, is_float, is_integer, value_range
+from castiron.base.dtypes import BOOL, INT64, Array, DType, is_float, is_integer, kind_of, value_range
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import Primitive, TensorType
@@ -54,7 +54,7 @@ OPERATIONS = {
     "equal": Operation("fiub", np.equal, dims.equal, compares=True),
     "less": Operation("fiu", np.less, dims.less, compares=True),
     "at_most": Operation("fiu", np.less_equal, dims.at_most, compares=True),
-    "where": Operation("fiub", np.where, dims.select),
+    "where": Operation("fiubV", np.where, dims.select),
     # On dims, these four are applied to booleans only.
     "and": Operation("iub", np.bitwise_and, dims.all_of),
     "or": Operation("iub", np.bitwise_or, dims.any_of),
@@ -73,8 +73,9 @@ OPERATIONS = {
     "erf": Operation("f", _erf),
     "sin": Operation("f", np.sin),
     "cos": Operation("f", np.cos),
+    "atan": Operation("f", np.arctan),
 }
-_COSTLY = {"rem", "exp", "log", "pow", "tanh", "erf", "sin", "cos"}
+_COSTLY = {"rem", "exp", "log", "pow", "tanh", "erf", "sin", "cos", "atan"}
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Elementwise(Primitive):
         last, operation = operands[-1], OPERATIONS[self.operation]
         assert all(operand.shape == last.shape for operand in operands)
         assert all(operand == last for operand in operands[self.operation == "where" :])
-        assert last.dtype.kind in operation.kinds
+        assert kind_of(last.dtype) in operation.kinds
         return (TensorType(BOOL if operation.compares else last.dtype, last.shape),)
 
     def evaluate(self, *operands: Array) -> Array:

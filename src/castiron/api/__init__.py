@@ -1,0 +1,1 @@
+"""What users call from Python. The compiler is imported only when the cache misses."""

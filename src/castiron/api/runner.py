@@ -1,0 +1,80 @@
+"""Runs a feed on the variant that suits it."""
+
+import math
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from castiron.api.variants import Variants
+from castiron.base.errors import InputError
+from castiron.base.strings import StringTable
+from castiron.runtime import host, ports
+from castiron.runtime.session import MisspeculationError, Program, Session
+
+_LONGEST_TIMEOUT = 2**62
+
+
+class Runner:
+    """Owns sessions: one for each variant, and more when threads run it at the same time."""
+
+    def __init__(self, variants: Variants, threads: int) -> None:
+        self.variants, self.threads = variants, threads
+        self._sessions: dict[Program, list[Session]] = {}
+        self._family = weakref.WeakSet([self])
+        self.direct: Session | None = None
+        """A session that takes the caller's feed and gives the caller's results as they are."""
+        first = variants.first
+        if isinstance(first, Program) and not first.manifest.host_calls:
+            signature = first.interface.signature
+            if all(map(ports.is_plain, (*signature.inputs, *signature.outputs))):
+                self.direct = self._add_session(first)
+
+    def sessions(self) -> list[Session]:
+        return [session for some in list(self._sessions.values()) for session in some]
+
+    def spawn(self) -> "Runner":
+        """A runner with sessions of its own, which follows this one's number of threads."""
+        child = Runner(self.variants, self.threads)
+        child._family = self._family
+        self._family.add(child)
+        return child
+
+    def set_threads(self, threads: int) -> None:
+        for runner in list(self._family):
+            runner.threads = threads
+            for session in runner.sessions():
+                session.set_threads(threads)
+
+    def trim(self) -> None:
+        for session in self.sessions():
+            session.trim()
+
+    def run(self, values: Mapping[str, Any], timeout: float | None, *, speculate: bool = True) -> dict[str, Any]:
+        """`values` have been through `feeds.check_feed`."""
+        _, program = self.variants.for_feed(values, speculate=speculate)
+        strings, nanoseconds = StringTable(program.interface.strings), _in_nanoseconds(timeout)
+        feed = ports.encode(program.inputs, values, strings)
+        token = host.current_strings.set(strings)
+        try:
+            attempts = (session.run(feed, nanoseconds) for session in self._sessions.get(program, ()))
+            arrays = next((found for found in attempts if found is not None), None)
+            while arrays is None:  # Another thread may take the new session first.
+                arrays = self._add_session(program).run(feed, nanoseconds)
+        except MisspeculationError:
+            return self.run(values, timeout, speculate=False)
+        finally:
+            host.current_strings.reset(token)
+        return ports.decode(program.interface.signature.outputs, program.outputs, arrays, strings)
+
+    def _add_session(self, program: Program) -> Session:
+        session = Session(program, self.threads)
+        self._sessions.setdefault(program, []).append(session)
+        return session
+
+
+def _in_nanoseconds(timeout: float | None) -> int:
+    if timeout is None:
+        return 0
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+    return math.ceil(min(timeout * 1e9, _LONGEST_TIMEOUT))

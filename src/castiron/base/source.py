@@ -1,0 +1,86 @@
+"""Where a model's bytes come from."""
+
+import mmap
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+import xxhash
+
+from castiron.base.errors import ModelError
+
+MAIN = ""
+"""The location of the model's own file. Other locations name its external data."""
+
+_CHUNK = 2**18
+
+
+@dataclass(frozen=True)
+class MemorySource:
+    files: Mapping[str, bytes] = field(repr=False)
+    name: str = "the model"
+    suffix: str = ""
+
+    def read(self, location: str) -> bytes:
+        if location not in self.files:
+            raise ModelError(
+                f"{self.name} keeps weights in {location!r}, so it must be given by its path"
+            )
+        return self.files[location]
+
+    def digest(self, location: str) -> str:
+        return xxhash.xxh3_128_hexdigest(self.read(location))
+
+
+@dataclass(frozen=True)
+class FileSource:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix
+
+    def read(self, location: str) -> bytes | mmap.mmap:
+        with self._open(location) as file:
+            if location == MAIN or not os.fstat(file.fileno()).st_size:
+                return file.read()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def digest(self, location: str) -> str:
+        state = xxhash.xxh3_128()
+        with self._open(location) as file:
+            while chunk := file.read(_CHUNK):
+                state.update(chunk)
+        return state.hexdigest()
+
+    @contextmanager
+    def _open(self, location: str) -> Iterator[BinaryIO]:
+        path = self.path if location == MAIN else self._beside(location)
+        try:
+            if path.exists() and not path.is_file():
+                raise ModelError(f"cannot read {path}: it is not a file")
+            with path.open("rb", buffering=0) as file:
+                yield file
+        except OSError as error:
+            what = "" if location == MAIN else "the model's external data "
+            raise ModelError(f"cannot read {what}{path}: {error.strerror}") from None
+
+    def _beside(self, location: str) -> Path:
+        """A downloaded model must not be able to read its user's other files."""
+        path = self.path.parent / location.replace("\\", "/")
+        # In a Hugging Face cache, the model and its data are links into one folder of blobs.
+        homes = (self.path.parent.resolve(), self.path.resolve().parent)
+        plain = "\0" not in location and not PurePath(location).is_absolute()
+        if not (plain and any(map(path.resolve().is_relative_to, homes))):
+            raise ModelError(f"the external data {location!r} is outside the model's folder")
+        return path
+
+
+Source = FileSource | MemorySource

@@ -1,0 +1,46 @@
+"""The whole way from a model file to object code."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from castiron.base.artifact import Artifact, Question, Variant
+from castiron.base.cpu import Cpu
+from castiron.base.errors import ModelError
+from castiron.base.source import Source
+from castiron.codegen import Target
+from castiron.codegen.support import support_code
+from castiron.frontends.onnx import import_model
+from castiron.passes import optimise
+from castiron.schedule import schedule
+
+_RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms.
+
+
+def compile_variant(source: Source, variant: Variant, cpu: Cpu) -> tuple[Artifact | Question, tuple[str, ...]]:
+    """The result, and the locations of the model's external data."""
+    with _compiling():
+        imported, locations = import_model(source, variant)
+        if isinstance(imported, Question):
+            return imported, locations
+        graph, interface = imported
+        optimise(graph)
+        target = Target(cpu)
+        scheduled = schedule(graph, target)
+        del imported, graph  # LLVM can have the memory of the unpacked weights.
+        code, support = scheduled.module.object_code(), support_code(target)
+    return Artifact(interface, scheduled.manifest, code, support, scheduled.weights), locations
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    except MemoryError:
+        raise ModelError("there is not enough memory to compile the model") from None
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.collect()  # Nodes and values refer to each other, and hold the weights.

@@ -1,0 +1,1 @@
+"""Model formats: their files, names, attributes and versions. The arithmetic is in `ops`."""

@@ -1,0 +1,85 @@
+"""Operators that are defined by a graph: the model's own functions, and those of ONNX's schemas."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+from onnx import defs, helper
+
+from castiron.base.dtypes import DType, as_shown
+from castiron.base.errors import ModelError
+from castiron.frontends.onnx.files import text_of
+from castiron.frontends.onnx.graphs import Graph, Node, domain_of, opsets_of
+from castiron.ir import Value
+from castiron.ops.containers import Item
+from castiron.ops.sequences import TensorList
+
+
+@dataclass(frozen=True)
+class Function:
+    graph: Graph
+    opsets: Mapping[str, int]
+    defaults: Mapping[str, onnx.AttributeProto]
+
+
+def local_functions(model: onnx.ModelProto) -> dict[tuple[str, str, str], Function]:
+    return {
+        (domain_of(each.domain), text_of(each.name), each.overload): Function(
+            Graph(each),
+            opsets_of(model.opset_import) | opsets_of(each.opset_import),
+            {default.name: default for default in each.attribute_proto},
+        )
+        for each in model.functions
+    }
+
+
+def defining_schema(domain: str, operator: str, opset: int) -> Any:
+    """ONNX's schema for the operator, if it has a body."""
+    if not (operator.isascii() and domain.isascii() and opset > 0 and defs.has(operator, opset, domain)):
+        return None
+    schema: Any = defs.get_schema(operator, opset, domain)
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def expand_schema(
+    schema: Any, node: Node, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Item | None], opsets: Mapping[str, int]
+) -> Function:
+    if unknown := attributes.keys() - schema.attributes.keys():
+        raise ModelError(f"the attribute {min(unknown)!r} is not supported")
+    if missing := [name for name, each in schema.attributes.items() if each.required and name not in attributes]:
+        raise ModelError(f"{missing[0]!r} is missing")
+    by_context = schema.has_context_dependent_function
+    versions = schema.context_dependent_function_opset_versions if by_context else schema.function_opset_versions
+    version = max((each for each in versions if each <= opsets[node.domain]), default=min(versions))
+    if by_context:
+        call = helper.make_node(node.type, node.inputs, node.outputs, domain=node.domain)
+        for name, attribute in attributes.items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        types = [_type_of(item).SerializeToString() for item in inputs]
+        try:
+            text = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+        except (RuntimeError, ValueError, IndexError, defs.SchemaError, onnx.shape_inference.InferenceError) as error:
+            raise ModelError(str(error)) from None
+    else:
+        text = schema.get_function_with_opset_version(version)
+    body = onnx.FunctionProto.FromString(text)
+    if not body.node:
+        raise ModelError("ONNX does not define it for these operands and attributes")
+    defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+    wanted = [name if given else "" for name, given in zip(body.output, node.outputs, strict=False)]
+    return Function(Graph(body, wanted), {**opsets, **opsets_of(body.opset_import)}, defaults)
+
+
+def _element_type(dtype: DType) -> int:
+    return helper.np_dtype_to_tensor_dtype(as_shown(dtype))
+
+
+def _type_of(item: Item | None) -> onnx.TypeProto:
+    if isinstance(item, Value):
+        sizes = [size if isinstance(size, int) else None for size in item.shape]
+        return helper.make_tensor_type_proto(_element_type(item.dtype), sizes)
+    if isinstance(item, TensorList):
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(_element_type(item.dtype), None))
+    return onnx.TypeProto()

@@ -1,0 +1,162 @@
+"""Arithmetic, comparisons and activations."""
+
+import functools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from castiron import ir
+from castiron.base.dtypes import INT64, STRING
+from castiron.base.errors import ModelError
+from castiron.frontends.onnx.registry import Number, Site, lowers, moves
+from castiron.ir import Value
+from castiron.ops import activations, arithmetic, casting
+
+
+def _primitive(name: str) -> Callable[..., Value]:
+    return partial(ir.elementwise, name)
+
+
+def _equal(a: Value, b: Value) -> Value:
+    if a.dtype == b.dtype == STRING:
+        a, b = ir.bitcast(a, INT64), ir.bitcast(b, INT64)
+    return ir.equal(a, b)
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    **{name: _primitive(name.lower()) for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round")},
+    **{name: _primitive(name.lower()) for name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh")},
+    **{name: getattr(arithmetic, name.lower()) for name in ("Tan", "Asin", "Acos", "Atan", "Sign")},
+    **{name: getattr(arithmetic, name.lower()) for name in ("Sinh", "Cosh", "Log1p", "Expm1")},
+    **{name: getattr(arithmetic, name.lower()) for name in ("Asinh", "Acosh", "Atanh")},
+    **{name: getattr(activations, name.lower()) for name in ("Relu", "Sigmoid", "Softplus", "Softsign")},
+    "BitwiseNot": _primitive("not"),
+    "Reciprocal": lambda x: 1 / x,
+    "Erf": lambda x: ir.cast(ir.elementwise("erf", arithmetic.in_floats(x)), x.dtype),
+    "HardSwish": lambda x: x * activations.hard_sigmoid(x, 1 / 6),
+    "Mish": lambda x: x * ir.tanh(activations.softplus(x)),
+    "IsNaN": lambda x: casting.is_nan(casting.widen(x)),
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    **{name: _primitive(name.lower()) for name in ("Add", "Sub", "Mul", "And", "Or", "Xor", "Less")},
+    **{f"Bitwise{name}": _primitive(name.lower()) for name in ("And", "Or", "Xor")},
+    "Div": arithmetic.divide,
+    "Pow": arithmetic.power,
+    "Equal": _equal,
+    "LessOrEqual": Value.__le__,
+    "Greater": Value.__gt__,
+    "GreaterOrEqual": Value.__ge__,
+}
+_VARIADIC = {"Sum": Value.__add__, "Min": ir.minimum, "Max": ir.maximum}
+
+
+def _register_unary(name: str, function: Callable[[Value], Value]) -> None:
+    @lowers(name)
+    def unary(x: Value) -> Value:
+        return function(x)
+
+
+def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
+    @lowers(name)
+    def binary(a: Value, b: Value, *, broadcast: bool = False, axis: int | None = None) -> Value:
+        """Before opset 7, `axis` says where in `a` the axes of `b` begin."""
+        if broadcast and axis is not None and b.rank:
+            b = ir.reshape(b, b.shape + (1,) * (a.rank - ir.resolve_axis(axis, a.rank) - b.rank))
+        return function(a, b)
+
+
+def _register_variadic(name: str, function: Callable[[Value, Value], Value]) -> None:
+    @lowers(name)
+    def variadic(first: Value, *others: Value) -> Value:
+        return functools.reduce(function, others, first)
+
+
+for _name, _unary in _UNARY.items():
+    _register_unary(_name, _unary)
+for _name, _binary in _BINARY.items():
+    _register_binary(_name, _binary)
+for _name, _binary in _VARIADIC.items():
+    _register_variadic(_name, _binary)
+
+
+@lowers("Mean")
+def mean(first: Value, *others: Value) -> Value:
+    return sum(others, first) / (1 + len(others))
+
+
+@lowers("Mod")
+def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
+    return arithmetic.remainder(a, b) if fmod else arithmetic.modulo(a, b)
+
+
+@lowers("BitShift")
+def bit_shift(x: Value, count: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    return x << count if direction == "LEFT" else x >> count
+
+
+@lowers("IsInf")
+def is_inf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
+    x = casting.widen(x)
+    return (ir.equal(x, math.inf) & detect_positive) | (ir.equal(x, -math.inf) & detect_negative)
+
+
+@moves("Where")
+def where(condition: Value, if_true: Value, if_false: Value) -> Value:
+    return ir.where(condition, if_true, if_false)
+
+
+@lowers("Clip")
+def clip(x: Value, min: Number | None = None, max: Number | None = None) -> Value:
+    x = x if min is None else ir.maximum(x, min)
+    return x if max is None else ir.minimum(x, max)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return activations.leaky_relu(x, alpha)
+
+
+@lowers("PRelu")
+def parametric_relu(x: Value, slope: Value, *, site: Site) -> Value:
+    if site.opset < 7 and slope.rank == 1 and x.rank > 1:  # Then it had one slope for each channel.
+        slope = ir.along(slope, 1, x.rank)
+    return activations.leaky_relu(x, ir.broadcast(slope, x.shape))
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return activations.thresholded_relu(x, alpha)
+
+
+@lowers("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return activations.elu(x, alpha)
+
+
+@lowers("Selu")
+def selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
+    return activations.elu(x, alpha) * gamma
+
+
+@lowers("Celu")
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    if alpha == 0:
+        raise ModelError("'alpha' must not be 0")
+    return ir.where(x < 0, arithmetic.expm1(x / alpha) * alpha, x)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return activations.hard_sigmoid(x, alpha, beta)
+
+
+@lowers("Gelu")
+def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return activations.gelu(x) if approximate == "none" else activations.gelu_by_tanh(x)
+
+
+@lowers("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    real = arithmetic.in_floats(x)
+    return ir.cast(ir.where(real < -lambd, real + bias, ir.where(real > lambd, real - bias, 0)), x.dtype)

@@ -1,0 +1,193 @@
+"""RNN, GRU and LSTM."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from castiron import ir
+from castiron.base.errors import ModelError
+from castiron.frontends.onnx.registry import lowers, with_attributes
+from castiron.ir import Value
+from castiron.ops import activations, indexing, linear, recurrent, shapes
+from castiron.ops.recurrent import Activation, Cell
+
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    "relu": (activations.relu, ()),
+    "tanh": (ir.tanh, ()),
+    "sigmoid": (activations.sigmoid, ()),
+    "softsign": (activations.softsign, ()),
+    "softplus": (activations.softplus, ()),
+    "leakyrelu": (activations.leaky_relu, ("alpha",)),
+    "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
+    "elu": (activations.elu, ("alpha",)),
+    "affine": (activations.affine, ("alpha", "beta")),
+    "scaledtanh": (activations.scaled_tanh, ("alpha", "beta")),
+    "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+}
+
+
+def named_activations(names: Sequence[str], **numbers: Sequence[float]) -> list[Activation]:
+    """Each takes the next alpha and beta if it has a use for them."""
+    remaining = {name: list(values) for name, values in numbers.items()}
+    found: list[Activation] = []
+    for name in names:
+        if name.lower() not in _ACTIVATIONS:
+            raise ModelError(f"the activation {name!r} is not supported")
+        function, parameters = _ACTIVATIONS[name.lower()]
+        found.append(partial(function, **{p: remaining[p].pop(0) for p in parameters if remaining[p]}))
+    return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """The attributes that all three have."""
+
+    hidden_size: int | None = None
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
+    layout: Literal[0, 1] = 0
+    clip: float | None = None
+    activations: list[str] | None = None
+    activation_alpha: list[float] | None = None
+    activation_beta: list[float] | None = None
+    output_sequence: bool = False
+
+    @property
+    def reversals(self) -> list[bool]:
+        return [False, True] if self.direction == "bidirectional" else [self.direction == "reverse"]
+
+    def functions(self, defaults: Sequence[str], direction: int, clipped: int) -> list[Activation]:
+        """The first `clipped` of them see their operand within the clip."""
+        names = self.activations or [*defaults, *defaults]
+        found = named_activations(names, alpha=self.activation_alpha or (), beta=self.activation_beta or ())
+        chosen = found[direction * len(defaults) :][: len(defaults)]
+        if len(chosen) < len(defaults):
+            raise ModelError(f"each direction needs {len(defaults)} activations")
+        if (limit := self.clip) is not None:
+            chosen[:clipped] = [partial(_clipped, function, limit) for function in chosen[:clipped]]
+        return chosen
+
+    def run(
+        self,
+        x: Value,
+        size: ir.Dim,
+        lengths: Value | None,
+        initial: Sequence[Value | None],
+        direction: Callable[[int, Value], tuple[Value, Cell]],
+    ) -> list[Value]:
+        """`direction` gives, for its number and the input, the projected input and the cell."""
+        ir.require_rank(x, 3, "the input")
+        if self.hidden_size is not None:
+            ir.require_equal(size, self.hidden_size, "the weights are for a hidden size of {}, not {}")
+        x = ir.move_axis(x, self.layout, 0)
+        shape = (len(self.reversals), x.shape[1], size)
+        states = []
+        for given in initial:
+            state = ir.full(shape, 0, x.dtype) if given is None else ir.move_axis(given, self.layout, 0)
+            ir.require_rank(state, 3, "a state")
+            for sizes in zip(state.shape, shape, strict=True):
+                ir.require_equal(*sizes, "a state has size {} where {} is needed")
+            states.append(state)
+        lengths = lengths and indexing.checked_lengths(lengths, x.shape[1], x.shape[0])
+        passes = []
+        for number, reverse in enumerate(self.reversals):
+            projected, cell = direction(number, x)
+            first = [ir.pick(state, 0, number) for state in states]
+            outputs, last = recurrent.unroll(cell, projected, first, lengths, reverse=reverse)
+            passes.append([outputs, *last])
+        outputs, *finals = zip(*passes, strict=True)
+        sequence = ir.move_axis(shapes.stack(outputs, 1), 2, 0 if self.layout else 2)
+        return [sequence, *(shapes.stack(each, self.layout) for each in finals)]
+
+
+def _clipped(function: Activation, limit: float, x: Value) -> Value:
+    return function(ir.clamp(x, -limit, limit))
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """For one direction, as the right sides of products."""
+
+    entering: Value
+    recurring: Value
+    biases: list[Value]
+
+    def project(self, x: Value) -> Value:
+        return ir.matmul(x, self.entering) + (self.biases[0] + self.biases[1])
+
+
+def _prepare(attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: Value | None) -> tuple[Layer, list[_Weights]]:
+    layer = with_attributes(Layer, attributes)
+    count = len(layer.reversals)
+    for weights in (w, r):
+        ir.require_rank(weights, 3, "the weights")
+        ir.require_equal(weights.shape[0], count, "the weights are for {} directions, not {}")
+        ir.require_equal(weights.shape[1], gates * r.shape[-1], "the weights have {} rows, but should have {}")
+    shape = [count, 2, w.shape[1]]
+    biases = ir.full(shape, 0, w.dtype) if b is None else ir.reshape(b, shape)
+    return layer, [
+        _Weights(
+            *(linear.transposed(ir.pick(each, 0, number)) for each in (w, r)),
+            biases=[ir.pick(ir.pick(biases, 0, number), 0, half) for half in range(2)],
+        )
+        for number in range(count)
+    ]
+
+
+@lowers("RNN")
+def rnn(
+    x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | None = None, initial: Value | None = None, **attributes: Any
+) -> list[Value]:
+    layer, weights = _prepare(attributes, 1, w, r, b)
+
+    def direction(number: int, x: Value) -> tuple[Value, Cell]:
+        own, (squash,) = weights[number], layer.functions(["tanh"], number, 1)
+        return own.project(x), lambda given, states: [squash(given + ir.matmul(states[0], own.recurring))]
+
+    return layer.run(x, r.shape[-1], lengths, [initial], direction)
+
+
+@lowers("GRU")
+def gru(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial: Value | None = None,
+    *,
+    linear_before_reset: bool = False,
+    **attributes: Any,
+) -> list[Value]:
+    layer, weights = _prepare(attributes, 3, w, r, b)
+
+    def direction(number: int, x: Value) -> tuple[Value, Cell]:
+        own, functions = weights[number], layer.functions(["sigmoid", "tanh"], number, 2)
+        cell = recurrent.Gru(own.recurring, own.biases[1], functions, linear_before_reset)
+        return ir.matmul(x, own.entering) + own.biases[0], cell
+
+    return layer.run(x, r.shape[-1], lengths, [initial], direction)
+
+
+@lowers("LSTM")
+def lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    input_forget: bool = False,
+    **attributes: Any,
+) -> list[Value]:
+    layer, weights = _prepare(attributes, 4, w, r, b)
+
+    def direction(number: int, x: Value) -> tuple[Value, Cell]:
+        own, functions = weights[number], layer.functions(["sigmoid", "tanh", "tanh"], number, 2)
+        seen = peepholes and ir.pick(ir.reshape(peepholes, [len(weights), 3 * r.shape[-1]]), 0, number)
+        return own.project(x), recurrent.Lstm(lambda h: ir.matmul(h, own.recurring), functions, seen, input_forget)
+
+    return layer.run(x, r.shape[-1], lengths, [initial_h, initial_c], direction)

@@ -1,0 +1,69 @@
+"""Reductions and the softmax family."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from castiron import ir
+from castiron.frontends.onnx.registry import Ints, Site, lowers
+from castiron.ir import Value
+from castiron.ops import arithmetic, reduction, shapes
+
+Reducer = Callable[[Value, Sequence[int]], Value]
+
+
+def _log_sum(x: Value, axes: Sequence[int]) -> Value:
+    return ir.cast(ir.log(reduction.total(arithmetic.in_floats(x), axes)), x.dtype)
+
+
+def _hardmax(x: Value, axes: Sequence[int]) -> Value:
+    axis = axes[0]
+    rows = shapes.merge_axes(x, axis, axes[-1])
+    best = ir.equal(shapes.positions(rows.shape[axis], axis, rows.rank), reduction.position_of("max", rows, axis))
+    return ir.reshape(ir.cast(best, x.dtype), x.shape)
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "Sum": reduction.total,
+    "Mean": reduction.mean,
+    "Prod": partial(ir.reduce, "mul"),
+    "Min": partial(ir.reduce, "min"),
+    "Max": partial(ir.reduce, "max"),
+    "L1": partial(reduction.norm, order=1),
+    "L2": partial(reduction.norm, order=2),
+    "SumSquare": lambda x, axes: reduction.total(x * x, axes),
+    "LogSum": _log_sum,
+    "LogSumExp": reduction.log_sum_exp,
+}
+_NORMALISERS = {"Softmax": reduction.softmax, "LogSoftmax": reduction.log_softmax, "Hardmax": _hardmax}
+
+
+def _register_reducer(name: str, reducer: Reducer) -> None:
+    @lowers(f"Reduce{name}")
+    def reduce(x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False) -> Value:
+        named = axes or range(0 if noop_with_empty_axes else x.rank)
+        chosen = sorted({ir.resolve_axis(axis, x.rank) for axis in named})
+        result = reducer(x, chosen)
+        return result if keepdims else ir.squeeze(result, *chosen)
+
+
+def _register_normaliser(name: str, normaliser: Reducer) -> None:
+    @lowers(name)
+    def normalise(x: Value, *, axis: int | None = None, site: Site) -> Value:
+        """Before opset 13, `axis` and all later axes are normalised together."""
+        first = ir.resolve_axis((1 if site.opset < 13 else -1) if axis is None else axis, x.rank)
+        return normaliser(x, range(first, x.rank if site.opset < 13 else first + 1))
+
+
+def _register_search(extreme: str) -> None:
+    @lowers(f"Arg{extreme.title()}")
+    def search(x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Value:
+        found = reduction.position_of(extreme, x, axis, last=select_last_index)
+        return found if keepdims else ir.squeeze(found, axis)
+
+
+for _name, _function in _REDUCERS.items():
+    _register_reducer(_name, _function)
+for _name, _function in _NORMALISERS.items():
+    _register_normaliser(_name, _function)
+for _name in ("min", "max"):
+    _register_search(_name)

@@ -1,0 +1,92 @@
+"""Names and their values at one point of an import, where branches may still be open.
+
+A tensor's rank is static. So when the arms of a branch give different ranks, they stay open, and
+each following node is built in both until all that is still needed has the same rank again.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator
+
+from castiron import ir
+from castiron.base.errors import OperandError
+from castiron.ir import Arm, Dim, Value
+from castiron.ops import containers
+from castiron.ops.containers import Item
+
+
+class Path:
+    def __init__(self, outer: Path | None = None) -> None:
+        self.values: ChainMap[Hashable, Item] = outer.values.new_child() if outer else ChainMap()
+        self.arms: dict[Arm, Path] = {}
+
+    def ends(self) -> Iterator[Path]:
+        if not self.arms:
+            yield self
+        for path in self.arms.values():
+            yield from path.ends()
+
+    def each(self, build: Callable[[Path], None]) -> None:
+        """Build at each end. An arm in which that cannot work fails only if it is taken."""
+        if not self.arms:
+            build(self)
+            return
+        for arm, path in self.arms.items():
+            with arm.building():
+                path.each(build)
+        self._drop_failed_arm()
+
+    def branch(self, condition: Dim, build: Callable[[Path, bool], None]) -> None:
+        """Open two arms at this end, and build in each, told whether the condition holds there."""
+        if isinstance(condition := ir.known(condition), int):
+            build(self, bool(condition))
+            return
+        arms = {Arm(condition): Path(self), Arm(1 - condition): Path(self)}
+        for holds, (arm, path) in zip((True, False), arms.items(), strict=True):
+            with arm.building():
+                build(path, holds)
+        self.arms = arms
+        self._drop_failed_arm()
+
+    def _drop_failed_arm(self) -> None:
+        failed = [arm for arm in self.arms if arm.failure]
+        if len(failed) == len(self.arms):
+            raise OperandError("\nor else ".join(dict.fromkeys(str(arm.failure) for arm in failed)))
+        for arm in failed:
+            del self.arms[arm]
+            ((survivor, path),) = self.arms.items()
+            arm.forbid()
+            survivor.inline()
+            self.values.update(path.values.maps[0])
+            self.arms = path.arms
+
+    def join(self, is_needed: Callable[[Hashable], bool], *, eagerly: bool = False) -> None:
+        """Close the branches whose arms agree on the values that are still needed."""
+        for arm, path in self.arms.items():
+            with arm.building():
+                path.join(is_needed, eagerly=eagerly)
+        if not self.arms or any(path.arms for path in self.arms.values()):
+            return
+        first, second = (path.values.maps[0] for path in self.arms.values())
+        pairs = {key: (first[key], second[key]) for key in first if key in second and is_needed(key)}
+        same = {key: a for key, (a, b) in pairs.items() if a is b}
+        pairs = {key: pair for key, pair in pairs.items() if key not in same}
+        common = (containers.common_form(*map(containers.form_of, pair)) for pair in pairs.values())
+        forms = [form for form in common if form]
+        if len(forms) < len(pairs) or (not eagerly and any(_set_ranks(*pair) for pair in pairs.values())):
+            return
+        results = []
+        for side, arm in enumerate(self.arms):
+            with arm.building():
+                results.append(containers.pack(forms, [pair[side] for pair in pairs.values()]))
+        joined = containers.unpack(forms, ir.join(list(self.arms), results))
+        self.values.update(same | dict(zip(pairs, joined, strict=True)))
+        self.arms = {}
+
+
+def _set_ranks(a: Item, b: Item) -> bool:
+    """Whether these are lists of sizes with different lengths, which may yet become ranks."""
+    if not (isinstance(a, Value) and isinstance(b, Value)) or a.rank != 1 or a.shape == b.shape:
+        return False
+    return ir.known_dims(a) is not None and ir.known_dims(b) is not None

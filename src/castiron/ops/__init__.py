@@ -1,0 +1,1 @@
+"""Operators composed from primitives. They know nothing of any file format."""

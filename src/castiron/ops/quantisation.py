@@ -1,0 +1,80 @@
+"""Linear quantisation: real = (stored - zero point) * scale."""
+
+import ml_dtypes
+
+from castiron import ir
+from castiron.base.dtypes import FLOAT32, INT32, UINT8, DType
+from castiron.base.errors import OperandError
+from castiron.ir import Value, dims
+from castiron.ops import arithmetic, linear, shapes
+from castiron.ops.casting import convert, is_floating, widen
+
+
+def per_axis(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
+    """A scale or zero point, ready to broadcast: one for all, for each index or for each block."""
+    if not block and (parameter.rank == 0 or parameter.size == 1):
+        return ir.reshape(parameter, [])
+    axis = ir.resolve_axis(axis, x.rank)
+    if not block:
+        return ir.broadcast(ir.along(parameter, axis, x.rank), x.shape)
+    if block < 0:
+        raise OperandError(f"the block size cannot be {block}")
+    ir.require_rank(parameter, x.rank, "the scales of blocks")
+    blocks = dims.ceildiv(x.shape[axis], block)
+    ir.require_equal(parameter.shape[axis], blocks, "there are {} scales along the axis, but {} blocks")
+    return ir.narrow(shapes.repeat(parameter, axis, block), axis, 0, x.shape[axis])
+
+
+def centred(x: Value, zero: Value | None) -> Value:
+    """`x - zero`, exactly: in int32, or in float32 for small floats."""
+    dtype = FLOAT32 if is_floating(x.dtype) else INT32
+    if zero is None or ((data := ir.known_data(widen(zero))) is not None and not data.any()):
+        return convert(x, dtype)
+    ir.require_one_dtype(x, zero)
+    return convert(x, dtype) - convert(zero, dtype)
+
+
+def dequantise(x: Value, scale: Value, zero: Value | None) -> Value:
+    """In float32."""
+    return ir.cast(centred(x, zero), FLOAT32) * convert(scale, FLOAT32)
+
+
+def round_to(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
+    """A real number of steps from the zero point, as `dtype`."""
+    if not is_floating(dtype):
+        steps = arithmetic.nearest_even(steps)
+    if zero is not None and not (is_floating(dtype) and ir.uniform_value(widen(zero)) == 0):
+        steps = steps + convert(zero, steps.dtype)
+    if is_floating(dtype):
+        return convert(steps, dtype, saturate=saturate)
+    info = ml_dtypes.iinfo(dtype)
+    return convert(ir.clamp(steps, info.min, info.max), dtype)
+
+
+def quantise(x: Value, scale: Value, zero: Value | None, dtype: DType = UINT8) -> Value:
+    return round_to(x / convert(scale, x.dtype), zero, dtype if zero is None else zero.dtype)
+
+
+def quantise_dynamically(x: Value) -> tuple[Value, Value, Value]:
+    """`x` as uint8 over its own range, and the scale and zero point for that."""
+    axes = range(x.rank)
+    low = ir.minimum(ir.reduce("min", x, axes, keepdims=False), 0)
+    high = ir.maximum(ir.reduce("max", x, axes, keepdims=False), 0)
+    scale = ir.where(ir.equal(low, high), 1, (high - low) / 255)
+    zero = round_to(-low / scale, None, UINT8)
+    return quantise(x, scale, zero), scale, zero
+
+
+def requantise(sums: Value, factor: Value, zero: Value) -> Value:
+    return round_to(ir.cast(sums, FLOAT32) * factor, zero, zero.dtype)
+
+
+def per_row(parameter: Value) -> Value:
+    """A vector of parameters for the left side of a product has one for each row."""
+    if parameter.rank != 1:
+        return parameter
+    return ir.reshape(parameter, []) if parameter.size == 1 else ir.unsqueeze(parameter, 1)
+
+
+def integer_matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
+    return linear.matmul(centred(a, a_zero and per_row(a_zero)), centred(b, b_zero))

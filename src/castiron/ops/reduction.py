@@ -1,0 +1,93 @@
+"""Reductions and normalisations."""
+
+import math
+from collections.abc import Sequence
+
+from castiron import ir
+from castiron.base.dtypes import INT64, is_float
+from castiron.ir import Value, dims
+from castiron.ops import arithmetic
+from castiron.ops.casting import is_nan
+from castiron.ops.shapes import positions
+
+Axes = Sequence[int]
+
+
+def total(x: Value, axes: Axes) -> Value:
+    return ir.reduce("add", x, axes)
+
+
+def mean(x: Value, axes: Axes) -> Value:
+    count = dims.product(x.shape[axis] for axis in ir.resolve_axes(axes, x.rank))
+    if is_float(x.dtype):
+        return total(x, axes) / count
+    return ir.cast(total(ir.cast(x, INT64), axes) / dims.maximum(count, 1), x.dtype)
+
+
+def norm(x: Value, axes: Axes, order: float) -> Value:
+    if order == 1:
+        return total(ir.absolute(x), axes)
+    real = arithmetic.in_floats(x)
+    if order == 2:
+        return ir.cast(ir.sqrt(total(real * real, axes)), x.dtype)
+    summed = total(ir.elementwise("pow", ir.absolute(real), order), axes)
+    return ir.cast(ir.elementwise("pow", summed, 1 / order), x.dtype)
+
+
+def log_sum_exp(x: Value, axes: Axes) -> Value:
+    real = arithmetic.in_floats(x)
+    peak = ir.reduce("max", real, axes)
+    shift = ir.where(ir.absolute(peak) < math.inf, peak, 0)
+    return ir.cast(ir.log(total(ir.exp(real - shift), axes)) + shift, x.dtype)
+
+
+def position_of(extreme: str, x: Value, axis: int, *, last: bool = False) -> Value:
+    """Where along `axis` the "min" or "max" is, or else a NaN. The axis stays, with size 1."""
+    size = x.shape[ir.resolve_axis(axis, x.rank)]
+    empty = dims.is_zero(dims.product(ir.replaced(x.shape, axis % x.rank)))
+    ir.require(dims.any_of(dims.less(0, size), empty), f"an empty axis has no {extreme}imum")
+    found = ir.equal(x, ir.reduce("min" if extreme == "min" else "max", x, [axis])) | is_nan(x)
+    candidates = ir.where(found, positions(size, axis, x.rank), 0 if last else size - 1)
+    return ir.reduce("max" if last else "min", candidates, [axis])
+
+
+def softmax(x: Value, axes: Axes) -> Value:
+    # Subtracting the maximum keeps exp from overflowing, and cancels in the ratio.
+    weights = ir.exp(x - ir.reduce("max", x, axes))
+    return weights * (1 / total(weights, axes))
+
+
+def log_softmax(x: Value, axes: Axes) -> Value:
+    shifted = x - ir.reduce("max", x, axes)
+    return shifted - ir.log(total(ir.exp(shifted), axes))
+
+
+def moments(x: Value, axes: Axes) -> tuple[Value, Value]:
+    """The mean and the variance. Two passes, since one loses the variance of a large mean."""
+    centre = mean(x, axes)
+    return centre, mean((x - centre) * (x - centre), axes)
+
+
+def inverse_deviation(variance: Value, epsilon: float) -> Value:
+    return 1 / ir.sqrt(variance + epsilon)
+
+
+def standardise(x: Value, axes: Axes, epsilon: float) -> Value:
+    centre, variance = moments(x, axes)
+    return (x - centre) * inverse_deviation(variance, epsilon)
+
+
+def scale_by_rms(x: Value, axes: Axes, epsilon: float) -> Value:
+    return x * inverse_deviation(mean(x * x, axes), epsilon)
+
+
+def scale_and_shift(x: Value, scale: Value, bias: Value | None) -> Value:
+    """Both broadcast to `x`, and take its dtype."""
+    scaled = x * ir.broadcast(ir.cast(scale, x.dtype), x.shape)
+    return scaled if bias is None else scaled + ir.broadcast(ir.cast(bias, x.dtype), x.shape)
+
+
+def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    padded = ir.pad(x * x, {1: ((size - 1) // 2, size // 2)})
+    sums = ir.reduce("add", ir.window(padded, [1], [size], [1], [1]), [-1], keepdims=False)
+    return x * arithmetic.power(sums * (alpha / size) + bias, ir.scalar(-beta, x.dtype))

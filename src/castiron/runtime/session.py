@@ -1,0 +1,161 @@
+"""A loaded program, and the state that one caller at a time needs to run it."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from castiron.base import abi
+from castiron.base.abi import Block, Call, CallPort, Header, Status, Support, Tensor
+from castiron.base.artifact import Artifact, Blame, Port
+from castiron.base.dtypes import INT64, Array, DType, kind_of
+from castiron.base.errors import InputError, RunError
+from castiron.runtime.host import Host
+from castiron.runtime.loading import load_model, load_support
+
+_METH_FASTCALL = 0x80
+
+
+class MisspeculationError(Exception):
+    """The compiler assumed something that does not hold for this feed."""
+
+
+class Program:
+    """Code and weights, which any number of sessions share."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.interface, self.manifest = artifact.interface, artifact.manifest
+        self.weights = artifact.weights
+        self.support = load_support(artifact.support_code)
+        self.library = load_model(artifact.code, self.support)
+        self.inputs, self.outputs = map(_by_key, (self.interface.inputs, self.interface.outputs))
+
+
+def _by_key(ports: Sequence[Port]) -> dict[Hashable, Port]:
+    """A lone port goes by its name, and the parts of a container by the name and a number."""
+    counts = Counter(port.name for port in ports)
+    return {
+        port.name if counts[port.name] == 1 else (port.name, number): Port(
+            port.name, _canonical(port.dtype), port.shape
+        )
+        for number, port in enumerate(ports)
+    }
+
+
+def _canonical(dtype: DType) -> DType:
+    """The very object that NumPy gives new arrays. Unpickling makes another."""
+    return dtype if kind_of(dtype) == "V" else np.dtype(dtype.str)
+
+
+class _State:
+    """All that generated code points to. The builtin keeps it alive, even while it runs."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.host = Host(program.manifest.host_calls)
+        context = self.context = np.zeros(program.manifest.context_words, INT64)
+        context[Header.WEIGHTS] = program.weights.ctypes.data
+        context[Header.SLOT_COUNT] = program.manifest.slot_count
+        context[Header.INTERRUPT_HOOK] = program.support.addresses[Support.CHECK_SIGNALS]
+        context[Header.HOST_HOOK] = self.host.address
+        self.reseed()
+        _states.add(self)
+        trim = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(program.support.addresses[Support.TRIM])
+        weakref.finalize(self, lambda: trim(context.ctypes.data)).atexit = False
+
+    def reseed(self) -> None:
+        self.context[Header.ENTROPY] = int.from_bytes(os.urandom(8), signed=True)
+
+    def fail(self, status: int) -> NoReturn:
+        values = self.context[Header.REPORTED : Header.SLOTS].tolist()
+        if status == Status.OUT_OF_MEMORY:
+            raise RunError(f"out of memory: a tensor needs {values[0]:,} bytes")
+        if status == Status.TIMED_OUT:
+            raise RunError(f"the run timed out after {self.context[Header.TIMEOUT] / 1e9:g} s")
+        if status == Status.RAISED:
+            raise self.host.take_error()
+        failure = self.program.manifest.failures[status - abi.FIRST_CHECK]
+        if failure.blame is Blame.SPECULATION:
+            raise MisspeculationError
+        message = ": ".join(filter(None, (failure.place, failure.problem.format(*values))))
+        raise (InputError if failure.blame is Blame.INPUT else RunError)(message)
+
+
+_states: weakref.WeakSet[_State] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [state.reseed() for state in _states])
+
+
+class Session:
+    run: Callable[..., dict[Any, Array] | None]
+    """See `codegen.support.python`."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self.program = program
+        state = self._state = _State(program)
+        self.set_threads(threads)
+        inputs, outputs = program.inputs, program.outputs
+        ports = [*inputs.items(), *outputs.items()]
+        sizes = [np.array([-1 if n is None else n for n in p.shape], INT64) for _, p in ports]
+        words = (len(inputs) * len(Tensor), len(outputs) * len(Tensor), len(outputs) * len(Block))
+        tables = [np.zeros(count, INT64) for count in words]
+        spares, fail = [None] * (2 * len(outputs)), state.fail
+
+        record = self._record = np.zeros(len(Call) + len(ports) * len(CallPort), INT64)
+        record[: Call.BUSY] = [
+            program.library.addresses[abi.ENTRY],
+            *(array.ctypes.data for array in (state.context, *tables)),
+            *(len(inputs), len(outputs), _numpy_api(), id(spares), id(fail)),
+        ]
+        rows = record[len(Call) :].reshape(-1, len(CallPort))
+        for row, (key, port), wanted in zip(rows, ports, sizes, strict=True):
+            row[: CallPort.BOUND] = [id(key), id(port.dtype), len(wanted), wanted.ctypes.data]
+        self._output_rows = dict(zip(outputs, rows[len(inputs) :], strict=True))
+        self._bound: dict[Hashable, Array | None] = {}
+        address = program.support.addresses[Support.RUN_FROM_PYTHON]
+        self.run = _builtin(address, (record, spares, fail, sizes, tables, self._bound))
+
+    def set_threads(self, threads: int) -> None:
+        self._state.context[Header.THREADS] = threads
+
+    def bind_output(self, name: str, array: Array | None) -> None:
+        """Offer dense memory for an output. Not during a run."""
+        self._bound[name], row = array, self._output_rows[name]
+        row[CallPort.BOUND : CallPort.OWNER] = (0, 0) if array is None else (id(array), array.nbytes)
+
+    def trim(self) -> None:
+        address = self.program.support.addresses[Support.TRIM_FROM_PYTHON]
+        ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)(self._record.ctypes.data)
+
+
+@functools.cache
+def _numpy_api() -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    get_pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    return int(get_pointer(np._core.multiarray._ARRAY_API, None))  # type: ignore[attr-defined]
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@functools.cache
+def _method_def(address: int) -> _MethodDef:
+    definition = _MethodDef(b"run", address, _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # Builtins may outlive this module.
+    return definition
+
+
+def _builtin(address: int, owner: tuple[object, ...]) -> Any:
+    arguments = (ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, *arguments)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(_method_def(address)), owner, None)
