@@ -27,7 +27,7 @@ def compile_variant(source: Source, variant: Variant, cpu: Cpu) -> tuple[Artifac
         graph, interface = imported
         optimise(graph)
         target = Target(cpu)
-        scheduled = schedule(graph, target)
+        scheduled = schedule(graph, target, profile=variant.profile)
         del imported, graph  # LLVM can have the memory of the unpacked weights.
         code, support = scheduled.module.object_code(), support_code(target)
     return Artifact(interface, scheduled.manifest, code, support, scheduled.weights), locations

@@ -64,6 +64,16 @@ class Tensor(IntEnum):
     RANK_AND_DTYPE = 2
 
 
+class Counter(IntEnum):
+    """What a profiled model adds up for each kernel."""
+
+    CALLS = 0
+    NANOSECONDS = 1
+    FLOPS = 2
+    BYTES = 3
+    STARTED = 4  # Not a sum: when the latest call began.
+
+
 class Element(IntEnum):
     """Columns in the table of a sequence. Sizes past an element's rank are 1."""
 

@@ -44,6 +44,8 @@ class Variant:
     """A bool for presence, an int for a rank or size, and (shape, bytes) for a value."""
     speculate: bool = True
     """Whether the compiler may assume what nearly always holds, and check it as it runs."""
+    profile: bool = False
+    """Whether each kernel is timed."""
 
 
 class Blame(StrEnum):
@@ -106,11 +108,22 @@ class Interface:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A timed kernel. The context has its `abi.Counter`s, from `word` on."""
+
+    kernel: str
+    sources: tuple[str, ...]
+    result: str
+    word: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     """What the runtime needs to know about the inside of a model object."""
 
     failures: tuple[Failure, ...]
     host_calls: tuple[HostCall, ...]
+    probes: tuple[Probe, ...]
     context_words: int
     slot_count: int
 

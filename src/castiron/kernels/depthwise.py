@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from castiron.base.dtypes import INT64
 from castiron.codegen import Val
 from castiron.ir import dims
-from castiron.ir.dims import Shape
+from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize
 from castiron.kernels.kernel import Kernel, Launch
@@ -29,6 +29,9 @@ class Depthwise(Tuned):
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         x = operands[0]
         return (TensorType(x.dtype, (x.shape[0], *self.positions, x.shape[-1])),)
+
+    def depth(self, *operands: Value) -> Dim:
+        return dims.product(operands[1].shape[:-1])
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         x, weights = operands

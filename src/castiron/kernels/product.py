@@ -47,6 +47,9 @@ class Product(Tuned):
         lhs = operands[0]
         return (TensorType(lhs.dtype, (*lhs.shape[: -1 - self.tap_rank], self.columns)),)
 
+    def depth(self, *operands: Value) -> Dim:
+        return dims.product(operands[0].shape[-1 - self.tap_rank :])
+
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _ProductKernel(k, self, *operands, epilogue=epilogue).launch()
 

@@ -143,6 +143,10 @@ class Reader:
         self.given = Given(given.dtype) if given else None
         self._terms: dict[tuple[Value, Shape], Term] = {}
 
+    def values(self) -> list[Value]:
+        """All that was read so far."""
+        return list(dict.fromkeys(value for value, _ in self._terms))
+
     def __call__(self, value: Value, index: Shape) -> Term:
         if value is self._given and self.given:
             return self.given

@@ -61,6 +61,10 @@ class Tuned(Primitive):
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         raise NotImplementedError
 
+    def depth(self, *operands: Value) -> Dim:
+        """How many products the plain algorithm adds up for each element of the result."""
+        raise NotImplementedError
+
 
 def start_of_row(k: Kernel, read: Reader, value: Value, index: Shape) -> Pointer:
     """Where the row at `index`, along the last axis of an unpadded operand, is."""

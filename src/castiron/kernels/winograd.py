@@ -62,6 +62,9 @@ class Winograd(Tuned):
         x, _, plain = operands
         return (TensorType(x.dtype, (x.shape[0], *self.positions, plain.shape[-1])),)
 
+    def depth(self, *operands: Value) -> Dim:
+        return dims.product(operands[2].shape[:-1])
+
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _WinogradKernel(k, self, operands, epilogue).launch()
 

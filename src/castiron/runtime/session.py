@@ -12,7 +12,7 @@ import numpy as np
 
 from castiron.base import abi
 from castiron.base.abi import Block, Call, CallPort, Header, Status, Support, Tensor
-from castiron.base.artifact import Artifact, Blame, Port
+from castiron.base.artifact import Artifact, Blame, Port, Probe
 from castiron.base.dtypes import INT64, Array, DType, kind_of
 from castiron.base.errors import InputError, RunError
 from castiron.runtime.host import Host
@@ -126,6 +126,14 @@ class Session:
         """Offer dense memory for an output. Not during a run."""
         self._bound[name], row = array, self._output_rows[name]
         row[CallPort.BOUND : CallPort.OWNER] = (0, 0) if array is None else (id(array), array.nbytes)
+
+    def take_counters(self) -> dict[Probe, Array]:
+        """Each timed kernel's `abi.Counter`s since the last call of this."""
+        counters = {}
+        for probe in self.program.manifest.probes:
+            words = self._state.context[probe.word :][: len(abi.Counter)]
+            counters[probe], words[:] = words.copy(), 0
+        return counters
 
     def trim(self) -> None:
         address = self.program.support.addresses[Support.TRIM_FROM_PYTHON]

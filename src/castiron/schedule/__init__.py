@@ -21,14 +21,14 @@ class Scheduled:
     manifest: Manifest
 
 
-def schedule(graph: Region, target: Target) -> Scheduled:
+def schedule(graph: Region, target: Target, *, profile: bool = False) -> Scheduled:
     module = Module(target)
     select_kernels(graph, target)
     layouts = choose_layouts(graph)
     program = lower(graph, layouts, fuse(graph), module)
     memory = plan_memory(program)
-    driver = Driver(module, memory)
+    driver = Driver(module, memory, profile=profile)
     driver.define_entry(program)
-    calls, words = tuple(driver.host_calls), driver.context_words
-    manifest = Manifest(tuple(driver.failures), calls, words, memory.slot_count)
+    tables = tuple(driver.failures), tuple(driver.host_calls), tuple(driver.probes)
+    manifest = Manifest(*tables, driver.context_words, memory.slot_count)
     return Scheduled(module, memory.weights, manifest)

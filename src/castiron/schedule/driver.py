@@ -8,10 +8,11 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 
 from castiron.base import abi
-from castiron.base.abi import Block, Header, Status, Support, Tensor
-from castiron.base.artifact import Failure, HostCall
+from castiron.base.abi import Block, Counter, Header, Status, Support, Tensor
+from castiron.base.artifact import Failure, HostCall, Probe
 from castiron.base.dtypes import INT64, UINT8
 from castiron.codegen import Function, Module, Pointer, Val
+from castiron.codegen.support.clock import read_clock
 from castiron.ir import Dim, Symbol, dims
 from castiron.ir import primitives as p
 from castiron.kernels.kernel import Address, Argument, Launch
@@ -24,8 +25,9 @@ _CYCLES_WORTH_SHARING = 8000  # Handing work to a spinning thread and back costs
 
 
 class Driver:
-    def __init__(self, module: Module, memory: MemoryPlan) -> None:
-        self.module, self.memory = module, memory
+    def __init__(self, module: Module, memory: MemoryPlan, *, profile: bool) -> None:
+        self.module, self.memory, self.profile = module, memory, profile
+        self.probes: list[Probe] = []
         self.failures: list[Failure] = []
         self.host_calls: list[HostCall] = []
         self.context_words = Header.SLOTS + memory.slot_count * len(Block)
@@ -130,6 +132,8 @@ class _DriverFunction(Function):
         match step:
             case steps.Allocate():
                 self._allocate(step)
+            case steps.Call() if self._driver.profile:
+                self._time(step)
             case steps.Call(launch):
                 self._launch(launch)
             case steps.CallHost():
@@ -206,6 +210,18 @@ class _DriverFunction(Function):
             function = self.module.shared("launch", self._driver.define_launch)
             sizes: list[Dim] = [launch.tasks, launch.cycles, launch.scratch_bytes]
             self.attempt(function, self.symbol(launch.function), arguments, *sizes)
+
+    def _time(self, call: steps.Call) -> None:
+        word = self._driver.word(id(call), len(Counter))
+        kernel = call.launch.function.rpartition("_")[0]
+        self._driver.probes.append(Probe(kernel, call.sources, str(call.result), word))
+        counters = self.context + word
+        counters[Counter.STARTED] = read_clock(self)
+        self._launch(call.launch)
+        counters[Counter.NANOSECONDS] += read_clock(self) - counters[Counter.STARTED]
+        counters[Counter.CALLS] += 1
+        counters[Counter.FLOPS] += call.flops
+        counters[Counter.BYTES] += call.bytes
 
     def _verify(self, check: p.Check, source: str) -> None:
         failures = self._driver.failures

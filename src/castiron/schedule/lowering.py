@@ -7,7 +7,7 @@ from castiron.codegen import Module
 from castiron.ir import Dim, Node, Region, Symbol, Value, dims
 from castiron.ir import primitives as p
 from castiron.kernels.fused import emit_loops
-from castiron.kernels.kernel import Address, Argument, Kernel, Strided
+from castiron.kernels.kernel import Address, Argument, Kernel, Launch, Strided
 from castiron.kernels.sequential import GENERATORS
 from castiron.kernels.terms import Reader
 from castiron.kernels.tuned import Epilogue, Tuned
@@ -59,7 +59,6 @@ class _Lowering:
         self._destinations: dict[Value, Buffer] = {}
         self._appends: set[Value] = set()
         self._steps: list[Step] = []
-        self._source = ""
 
     def place(self, value: Value, buffer: Buffer) -> None:
         self._storage[value] = Strided.dense(Address(buffer, value.dtype), value.shape)
@@ -80,10 +79,8 @@ class _Lowering:
             if not direct or self._destinations.setdefault(value, buffer) is not buffer:
                 to_copy.append((position, result, buffer))
         for node in region.nodes:
-            self._source = node.source
             self._node(node)
         for position, result, buffer in to_copy:
-            self._source = result.node.source if result.node else ""
             self._fill((region, position), result, buffer)
         steps, self._steps = self._steps, outer
         return steps
@@ -131,8 +128,8 @@ class _Lowering:
         elif generate := GENERATORS.get(type(op)):
             if isinstance(op, p.Scatter):
                 self._write((node, 0), node.inputs[0], destination, order)
-            launch = generate(Kernel(self._module), op, Reader(self._stored), node.inputs, destination)
-            self._steps.append(Call(launch, self._source))
+            read = Reader(self._stored)
+            self._call(generate(Kernel(self._module), op, read, node.inputs, destination), read, value)
             if isinstance(op, p.NonZero):
                 self._steps.append(Read((op.count,), Address(buffer, INT64, count - 1)))
         else:
@@ -144,11 +141,20 @@ class _Lowering:
             return
         group, k = self._fusion.groups[key], Kernel(self._module)
         read = Reader(self._stored, group.anchor)
-        if group.anchor and (tuned := group.anchor.made_by(Tuned)) and group.anchor.node:
+        if group.anchor and (tuned := group.anchor.made_by(Tuned)):
             launch = tuned.emit(k, group.anchor.operands, Epilogue(read, root, destination, group.views))
-            self._steps.append(Call(launch, group.anchor.node.source))
         else:
-            self._steps.append(Call(emit_loops(k, read, root, destination, order), self._source))
+            launch = emit_loops(k, read, root, destination, order)
+        self._call(launch, read, root, group.anchor)
+
+    def _call(self, launch: Launch, read: Reader, root: Value, anchor: Value | None = None) -> None:
+        loaded = [x for x in read.values() if x in self._storage]
+        computed = [anchor or root, *(x for x in reversed(read.values()) if x not in self._storage)]
+        sources = tuple(dict.fromkeys(x.node.source for x in computed if x.node))
+        tuned = anchor and anchor.made_by(Tuned)
+        flops = 2 * anchor.size * tuned.depth(*anchor.operands) if anchor and tuned else 0
+        size = dims.total(x.size * x.dtype.itemsize for x in (root, *loaded))
+        self._steps.append(Call(launch, sources, root.type, flops, size))
 
     def _host(self, node: Node, op: p.Host) -> None:
         arguments: list[Argument] = [0] * len(op.symbols)

@@ -34,7 +34,11 @@ class Allocate:
 @dataclass(frozen=True)
 class Call:
     launch: Launch
-    source: str
+    sources: tuple[str, ...]
+    result: TensorType
+    flops: Dim
+    """As the plain algorithm would count them."""
+    bytes: Dim
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,21 @@ from castiron.base.abi import Header, Status, Support
 from castiron.base.dtypes import INT32, INT64, UINT8
 from castiron.codegen.function import Function
 from castiron.codegen.module import Module
+from castiron.codegen.values import Val
 
-_COARSE_MONOTONIC_CLOCK = 6  # On Linux; the same number is the plain monotonic clock on macOS.
 _NANOSECONDS_BETWEEN_HOOKS = 50_000_000
+
+
+def read_clock(fn: Function, *, coarse: bool = False) -> Val:
+    """Monotonic nanoseconds. Linux has a coarse clock, which is several times quicker to read."""
+    clock, time = 1 if fn.target.is_linux and not coarse else 6, fn.stack(2, INT64)
+    fn.call("clock_gettime", INT32, fn.constant(clock, INT32), time)
+    return time[0] * 10**9 + time[1]
 
 
 def define_poll(module: Module) -> None:
     fn = Function(module, returns=True)
-    context, time = fn.pointer_parameter(INT64), fn.stack(2, INT64)
-    fn.call("clock_gettime", INT32, fn.constant(_COARSE_MONOTONIC_CLOCK, INT32), time)
-    now = time[0] * 10**9 + time[1]
+    context, now = fn.pointer_parameter(INT64), read_clock(fn, coarse=True)
     with fn.when(context[Header.STARTED].eq(0)):
         context[Header.STARTED] = context[Header.POLLED] = now
     timeout, hook = context[Header.TIMEOUT], context[Header.INTERRUPT_HOOK]
