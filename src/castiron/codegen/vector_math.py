@@ -23,6 +23,10 @@ _TANH_ABOVE = (1.0, 0.1337972, 0.003494036, 2.0583502e-05, 1.3319098e-08)
 _TANH_BELOW = (1.0, 0.46713033, 0.025871078, 0.0003283095, 7.762031e-07)
 _ERF_ABOVE = (1.1283791, 0.19040707, 0.052748807, 0.0037656443, 0.00028488354, 2.0500852e-06)
 _ERF_BELOW = (1.0, 0.5020766, 0.11410937, 0.014969271, 0.0011625425, 3.8091737e-05)
+_LOG_SCALED_ERFC = (  # (log(erfc(x)) + x * x) / x
+    *(-1.1283838, 0.36345538, -0.103173845, 0.020120235, -0.001092655),
+    *(-0.00075318274, 0.00025632294, -3.5809026e-05, 1.9604138e-06),
+)
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -82,6 +86,13 @@ def _saturating(x: Val, limit: float, above: Sequence[float], below: Sequence[fl
     x = x.max(-limit).min(limit)
     z = x * x
     return (x * _polynomial(z, above) / _polynomial(z, below)).max(-1.0).min(1.0)
+
+
+def _erfc(x: Val) -> Val:
+    size = x.intrinsic("fabs")
+    near = size.min(4.2)
+    tail = _exp((-size).fma(size, near * _polynomial(near, _LOG_SCALED_ERFC)))
+    return (x < 0.0).select(2.0 - tail, tail)
 
 
 def _sine(x: Val, name: str) -> Val:
@@ -180,6 +191,7 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "pow": lambda a, b: _library("pow", a, b),
     "tanh": _transcendental("tanh", lambda x: _saturating(x, 9.02, _TANH_ABOVE, _TANH_BELOW)),
     "erf": _transcendental("erf", lambda x: _saturating(x, 3.92, _ERF_ABOVE, _ERF_BELOW)),
+    "erfc": _transcendental("erfc", _erfc),
     "sin": _transcendental("sin", lambda x: _sine(x, "sin")),
     "cos": _transcendental("cos", lambda x: _sine(x, "cos")),
     "atan": _transcendental("atan", _arctangent),

@@ -1,5 +1,6 @@
 """Builds the primitives that compute, each checked against its operands."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from castiron.base.artifact import HostCall, Port
@@ -67,6 +68,13 @@ def exp(x: Value) -> Value:
 
 def log(x: Value) -> Value:
     return elementwise("log", x)
+
+
+def log1p(x: Value) -> Value:
+    # The ratio makes up for what rounding 1 + x has lost.
+    rounded = x + 1
+    corrected = log(rounded) * (x / (rounded - 1))
+    return where(equal(rounded, 1) | equal(x, math.inf), x, corrected)
 
 
 def tanh(x: Value) -> Value:

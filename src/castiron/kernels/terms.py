@@ -155,6 +155,14 @@ class Reader:
             self._terms[value, index] = self._read(value, index)
         return self._terms[value, index]
 
+    def in_memory(self, value: Value, index: Shape) -> Term:
+        """Like a call, but a scalar constant is a load too, for kernels that need its address."""
+        term = self(value, index)
+        while isinstance(term, Literal) and value.data is None:
+            value = value.operands[0]
+        stored = self._storage(value) if isinstance(term, Literal) else None
+        return Load(value.dtype, stored.start, 0) if stored else term
+
     def _read(self, value: Value, index: Shape) -> Term:
         if (number := as_literal(value)) is not None:
             return Literal(value.dtype, number)

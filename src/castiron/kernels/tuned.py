@@ -68,7 +68,7 @@ class Tuned(Primitive):
 
 def start_of_row(k: Kernel, read: Reader, value: Value, index: Shape) -> Pointer:
     """Where the row at `index`, along the last axis of an unpadded operand, is."""
-    found = zero_padded_load(read(value, (*index, *[0] * (value.rank - len(index)))))
+    found = zero_padded_load(read.in_memory(value, (*index, *[0] * (value.rank - len(index)))))
     assert found is not None and not found[1]
     return k.pointer(found[0].start) + found[0].offset
 

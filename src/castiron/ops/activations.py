@@ -4,7 +4,7 @@ import math
 
 from castiron import ir
 from castiron.ir import Operand, Value
-from castiron.ops.arithmetic import expm1, log1p
+from castiron.ops.arithmetic import expm1
 
 
 def relu(x: Value) -> Value:
@@ -32,7 +32,7 @@ def hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    return relu(x) + log1p(ir.exp(-ir.absolute(x)))
+    return relu(x) + ir.log1p(ir.exp(-ir.absolute(x)))
 
 
 def softsign(x: Value) -> Value:

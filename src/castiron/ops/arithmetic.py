@@ -74,13 +74,6 @@ def nearest_even(x: Value) -> Value:
     return ir.elementwise("round", x)
 
 
-def log1p(x: Value) -> Value:
-    # The ratio makes up for what rounding 1 + x has lost.
-    rounded = x + 1
-    corrected = ir.log(rounded) * (x / (rounded - 1))
-    return ir.where(ir.equal(rounded, 1) | ir.equal(x, math.inf), x, corrected)
-
-
 def expm1(x: Value) -> Value:
     half = ir.tanh(x * 0.5)
     return ir.where(ir.absolute(x) < 0.5, 2 * half / (1 - half), ir.exp(x) - 1)
@@ -125,15 +118,15 @@ _HUGE = 1e9  # Beside its square, 1 is lost even in float64.
 def asinh(x: Value) -> Value:
     size = ir.absolute(x)
     square = size * size
-    near = log1p(size + square / (1 + ir.sqrt(1 + square)))
+    near = ir.log1p(size + square / (1 + ir.sqrt(1 + square)))
     return copy_sign(ir.where(size > _HUGE, ir.log(size) + math.log(2), near), x)
 
 
 def acosh(x: Value) -> Value:
-    near = log1p(x - 1 + ir.sqrt(x - 1) * ir.sqrt(x + 1))
+    near = ir.log1p(x - 1 + ir.sqrt(x - 1) * ir.sqrt(x + 1))
     return ir.where(x > _HUGE, ir.log(x) + math.log(2), near)
 
 
 def atanh(x: Value) -> Value:
     size = ir.absolute(x)
-    return copy_sign(0.5 * log1p(2 * size / (1 - size)), x)
+    return copy_sign(0.5 * ir.log1p(2 * size / (1 - size)), x)

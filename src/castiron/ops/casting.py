@@ -25,6 +25,7 @@ from castiron.base.dtypes import (
 )
 from castiron.base.errors import OperandError
 from castiron.ir import Value
+from castiron.ir.primitives import View
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 _EXPONENT_ONLY: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -60,6 +61,28 @@ def widen(x: Value) -> Value:
     return ir.bitcast(bits, INT8 if info.min else UINT8) << (8 - info.bits) >> (8 - info.bits)
 
 
+def round_result(x: Value, dtype: DType) -> Value:
+    """The float32 result of an operator on 16-bit floats. `widen_operand` can undo the rounding."""
+    rounded = convert(x, dtype)
+    if rounded.data is None:
+        ir.builder().once((round_result, rounded), lambda: x)
+    return rounded
+
+
+def widen_operand(x: Value) -> Value:
+    """Between two operators that both compute in float32, rounding would only cost accuracy."""
+    builder, views, source = ir.builder(), [], x
+    while (view := source.made_by(View)) and len(source.operands) == 1:
+        views.append(view)
+        (source,) = source.operands
+    unrounded: Value | None = builder.scope.built.get((round_result, source))
+    if unrounded is None:
+        return widen(x)
+    for view in reversed(views):
+        unrounded = builder.emit(view, unrounded)
+    return builder.retype(unrounded, x.shape)
+
+
 def convert(x: Value, dtype: DType, *, saturate: bool = True, rounding: Rounding = "up") -> Value:
     """`saturate` is for 8-bit floats, and `rounding` for the one that has no mantissa."""
     if x.dtype == dtype:
@@ -75,7 +98,10 @@ def convert(x: Value, dtype: DType, *, saturate: bool = True, rounding: Rounding
     if kind_of(dtype) != "V" and dtype != FLOAT16:
         return ir.cast(x, dtype)
     if not is_floating(dtype):
-        return ir.bitcast(ir.cast(x, UINT8) & (2 ** ml_dtypes.iinfo(dtype).bits - 1), dtype)
+        info = ml_dtypes.iinfo(dtype)
+        if is_float(x.dtype):  # Integers wrap, but a float out of range gives 0, as in ml_dtypes.
+            x = ir.where((x > info.min - 1) & (x < info.max + 1), x, 0)
+        return ir.bitcast(ir.cast(x, UINT8) & (2**info.bits - 1), dtype)
     x = _to_float32(x)
     if dtype == FLOAT16:
         return ir.cast(x, dtype)

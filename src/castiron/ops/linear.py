@@ -9,7 +9,7 @@ from castiron.base.errors import OperandError
 from castiron.ir import Dim, Value, dims
 from castiron.ops.indexing import along_axis
 from castiron.ops.reduction import position_of
-from castiron.ops.shapes import positions
+from castiron.ops.shapes import merge_axes, positions
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -28,6 +28,12 @@ def matmul(a: Value, b: Value) -> Value:
         own.pop()
     b = ir.reshape(b, [*own, *b.shape[-2:]])
     return ir.matmul(a, ir.builder().stretch(b, (*batch[: len(own)], *b.shape[-2:])))
+
+
+def matmul_in_blocks(a: Value, codes: Value, scales: Value, zeros: Value, depth: int) -> Value:
+    """The right side is (codes - zeros) * scales: [columns, blocks, block], cut to `depth` rows."""
+    real = (ir.cast(codes, a.dtype) - ir.unsqueeze(zeros, 2)) * ir.unsqueeze(scales, 2)
+    return matmul(a, transposed(ir.narrow(merge_axes(real, 1, 2), 1, 0, depth)))
 
 
 def transposed(x: Value) -> Value:

@@ -78,3 +78,16 @@ def per_row(parameter: Value) -> Value:
 
 def integer_matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
     return linear.matmul(centred(a, a_zero and per_row(a_zero)), centred(b, b_zero))
+
+
+def real_matmul(a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None) -> Value:
+    return ir.cast(integer_matmul(a, a_zero, b, b_zero), FLOAT32) * (per_row(a_scale) * b_scale)
+
+
+def unpack(packed: Value, bits: int) -> Value:
+    """The fields of each byte along the last axis, lowest first."""
+    ir.require_one_dtype(packed, ir.scalar(0, UINT8))
+    if bits == 8:
+        return packed
+    shifts = ir.constant(range(0, 8, bits), UINT8)
+    return shapes.merge_axes((ir.unsqueeze(packed, -1) >> shifts) & (2**bits - 1), -2, -1)

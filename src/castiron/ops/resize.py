@@ -93,7 +93,6 @@ def _repeats(method: Method) -> bool:
 def _source_places(size: Dim, target: Axis, alignment: Alignment) -> Value:
     """Where in the operand each element of the result lies."""
     at = ir.cast(ir.iota(target.size), FLOAT64)
-    length = ir.scalar(target.size, FLOAT64) if target.scale is None else ir.cast(target.scale * size, FLOAT64)
 
     def shrunk(place: Value) -> Value:
         if target.scale is None:
@@ -110,14 +109,15 @@ def _source_places(size: Dim, target: Axis, alignment: Alignment) -> Value:
         case "tf_half_pixel_for_nn":
             return shrunk(at + 0.5)
         case "half_pixel_symmetric":
-            return centred + (1 - target.size / length) * size * 0.5
+            return centred + (size - shrunk(ir.scalar(target.size, FLOAT64))) * 0.5
         case "pytorch_half_pixel":
             return ir.where(dims.less(1, target.size), centred, 0)
         case "align_corners":
-            return ir.where(length > 1, at * (size - 1) / (length - 1), 0)
+            return at * (size - 1) / dims.maximum(target.size - 1, 1)
     assert target.crop is not None
     start, end = (ir.cast(edge, FLOAT64) * (size - 1) for edge in target.crop)
-    return ir.where(length > 1, start + at * (end - start) / (length - 1), (start + end) * 0.5)
+    spaced = start + at * (end - start) / (target.size - 1)
+    return ir.where(dims.less(1, target.size), spaced, (start + end) * 0.5)
 
 
 def _resample(x: Value, axis: int, places: Value, target: Axis, method: Method) -> Value:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from castiron import ir
 from castiron.base.dtypes import is_float
 from castiron.ir import Region, Value
-from castiron.ir.primitives import Elementwise
+from castiron.ir.primitives import Elementwise, Reduce
+from castiron.passes.patterns import less_its_maximum, operands
 from castiron.ir.rewriting import Uses, rewrite
 
 _ElementwiseRule = Callable[..., Value | None]
@@ -64,6 +65,24 @@ def expand_small_power(x: Value, exponent: Value) -> Value | None:
     for _ in range(int(abs(number)) - 1):
         power = power * base
     return power
+
+
+@rewrites("add", commutative=True)
+def complement_erf(x: Value, one: Value) -> Value | None:
+    """As in GELU. This has no division, and nothing cancels for negative numbers."""
+    return ir.elementwise("erfc", -found[0]) if ir.uniform_value(one) == 1 and (found := operands(x, "erf")) else None
+
+
+@rewrites("log")
+def keep_small_terms_of_log_sum(total: Value) -> Value | None:
+    """In log(sum(exp(x - max))), the maximum adds 1, beside which the others would round away."""
+    summed = total.made_by(Reduce)
+    shifted = operands(total.operands[0], "exp") if summed and summed.combiner == "add" else ()
+    if not (summed and shifted and less_its_maximum(shifted[0], summed.axes)):
+        return None
+    is_peak = ir.equal(shifted[0], 0)
+    ties = ir.reduce("add", ir.cast(is_peak, total.dtype), summed.axes) - 1
+    return ir.log1p(ir.reduce("add", ir.where(is_peak, 0, total.operands[0]), summed.axes) + ties)
 
 
 @rewrites("where")

@@ -97,6 +97,8 @@ def _expect(given: Any, annotation: Any) -> Any:
         if len(options) == 1:
             return _expect(given, options[0])
         fits = isinstance(given, tuple(options))
+    elif annotation is None:
+        raise TypeError("is not supported")
     elif origin is Literal:
         if given not in arguments:
             raise TypeError(f"must be one of {', '.join(map(repr, arguments))}, not {given!r}")
@@ -131,12 +133,12 @@ class Lowering:
         tensors = [x for x in inputs if isinstance(x, Value) and casting.is_floating(x.dtype)]
         if not (self.widens and any(casting.is_half(x.dtype) for x in tensors)):
             return self._call(inputs, attributes, site)
-        inputs = [casting.widen(x) if x in tensors else x for x in inputs]
+        inputs = [casting.widen_operand(x) if x in tensors else x for x in inputs]
         results, dtype = self._call(inputs, attributes, site), tensors[0].dtype
 
         def narrowed(result: Any) -> Any:
             rounds = isinstance(result, Value) and result.dtype == FLOAT32 and casting.is_half(dtype)
-            return casting.convert(result, dtype) if rounds else result
+            return casting.round_result(result, dtype) if rounds else result
 
         return list(map(narrowed, results)) if isinstance(results, Sequence) else narrowed(results)
 

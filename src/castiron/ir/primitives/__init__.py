@@ -4,7 +4,7 @@ from castiron.ir.primitives.contraction import Conv, MatMul, Reduce
 from castiron.ir.primitives.control import Check, Draw, Host, If, Loop, ToDims
 from castiron.ir.primitives.elementwise import Bitcast, Cast, Elementwise, FromDims, Iota
 from castiron.ir.primitives.indexing import Concat, Gather, Scatter
-from castiron.ir.primitives.ordering import ArgSort, Cumulative, NonZero, SuppressBoxes
+from castiron.ir.primitives.ordering import ArgSort, Cumulative, Forest, NonZero, SuppressBoxes
 from castiron.ir.primitives.views import (
     Broadcast,
     Pad,
@@ -27,6 +27,7 @@ __all__ = [
     "Cumulative",
     "Draw",
     "Elementwise",
+    "Forest",
     "FromDims",
     "Gather",
     "Host",

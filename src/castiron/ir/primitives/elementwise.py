@@ -41,6 +41,10 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 
+def _erfc(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erfc, otypes=[x.dtype])(x))
+
+
 OPERATIONS = {
     "add": Operation("fiu", np.add, lambda a, b: a + b),
     "sub": Operation("fiu", np.subtract, lambda a, b: a - b),
@@ -71,11 +75,12 @@ OPERATIONS = {
     "pow": Operation("f", np.power),
     "tanh": Operation("f", np.tanh),
     "erf": Operation("f", _erf),
+    "erfc": Operation("f", _erfc),  # Only as accurate as 1 - erf, whose place it takes.
     "sin": Operation("f", np.sin),
     "cos": Operation("f", np.cos),
     "atan": Operation("f", np.arctan),
 }
-_COSTLY = {"rem", "exp", "log", "pow", "tanh", "erf", "sin", "cos", "atan"}
+_COSTLY = {"rem", "exp", "log", "pow", "tanh", "erf", "erfc", "sin", "cos", "atan"}
 
 
 @dataclass(frozen=True)

@@ -72,3 +72,21 @@ class SuppressBoxes(Primitive):
         boxes, eligible, overlap = operands
         assert boxes == TensorType(FLOAT32, (*eligible.shape, 4)) and not overlap.shape
         return (eligible,)
+
+
+@dataclass(frozen=True)
+class Forest(Primitive):
+    """Walks each row down each decision tree, and combines the leaves that it reaches.
+
+    Operands: rows [n, features]; a threshold for each node; its (feature, next node if the feature
+    is at most the threshold, next node if not); each tree's (root, first target); the weights
+    [leaves, width] that a leaf has for consecutive targets. Node ~i stands for leaf i.
+    """
+
+    combiner: Combiner
+    targets: int
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        rows, thresholds, _, _, weights = operands
+        assert rows.dtype == thresholds.dtype == weights.dtype
+        return (TensorType(rows.dtype, (rows.shape[0], self.targets)),)

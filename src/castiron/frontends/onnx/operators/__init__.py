@@ -1,35 +1,7 @@
-"""One module for each family of operators. Importing them fills the registry."""
+"""One module for each family of operators. Importing this package fills the registry from all."""
 
-from castiron.frontends.onnx.operators import (
-    containers,
-    control,
-    conversion,
-    elementwise,
-    generators,
-    images,
-    indexing,
-    layers,
-    reduction,
-    recurrent,
-    shapes,
-    signals,
-    text,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "containers",
-    "control",
-    "conversion",
-    "elementwise",
-    "generators",
-    "images",
-    "indexing",
-    "layers",
-    "recurrent",
-    "reduction",
-    "shapes",
-    "signals",
-    "text",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

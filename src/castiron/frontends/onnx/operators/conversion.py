@@ -9,9 +9,9 @@ from castiron.base.dtypes import BOOL, FLOAT32, INT32, STRING, UINT8, DType, nam
 from castiron.base.errors import ModelError, OperandError
 from castiron.frontends.onnx.files import dtype_of
 from castiron.frontends.onnx.operators.windows import convolution_windows
-from castiron.frontends.onnx.registry import Type, lowers, moves
+from castiron.frontends.onnx.registry import Sizes, Type, lowers, moves
 from castiron.ir import Value
-from castiron.ops import convolution, quantisation
+from castiron.ops import convolution, gguf, quantisation
 from castiron.ops.casting import Rounding, convert, widen
 
 
@@ -73,6 +73,17 @@ def dequantize_linear(
 ) -> Value:
     real = quantisation.dequantise(x, *_spread(x, axis, block_size, scale, zero))
     return convert(real, scale.dtype if output_dtype is None else output_dtype)
+
+
+@moves("DequantizePacked")
+def dequantize_packed(x: Value, *, format: str, shape: Sizes, output_dtype: Type = None) -> Value:
+    family, _, name = format.partition(":")
+    if family != "gguf" or name not in gguf.FORMATS:
+        raise ModelError(f"the format {format!r} is not supported")
+    ir.require_one_dtype(x, ir.scalar(0, UINT8))
+    ir.require_rank(x, 1, "the payload")
+    real = ir.reshape(gguf.decode(x, name), map(ir.as_size, shape))
+    return convert(real, FLOAT32 if output_dtype is None else output_dtype)
 
 
 @lowers("DynamicQuantizeLinear")

@@ -33,9 +33,9 @@ def gemm(
     trans_b: bool = False,
     broadcast: bool = False,
 ) -> Value:
-    ir.require_rank(a, 2, "the left matrix")
     ir.require_rank(b, 2, "the right matrix")
-    product = ir.matmul(linear.transposed(a) if trans_a else a, linear.transposed(b) if trans_b else b)
+    a = linear.transposed(a) if trans_a and a.rank > 1 else a
+    product = linear.matmul(a, linear.transposed(b) if trans_b else b)
     product = scaled(product, alpha)
     return product if c is None or beta == 0 else product + ir.broadcast(scaled(c, beta), product.shape)
 

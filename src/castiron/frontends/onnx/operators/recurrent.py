@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from castiron import ir
+from castiron.base.dtypes import FLOAT32, FLOAT64
 from castiron.base.errors import ModelError
 from castiron.frontends.onnx.registry import lowers, with_attributes
 from castiron.ir import Value
@@ -105,44 +106,41 @@ def _clipped(function: Activation, limit: float, x: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class _Weights:
-    """For one direction, as the right sides of products."""
+class Weights:
+    matrices: Value
+    """[directions, gates * hidden, inputs]."""
+    project: Callable[[int, Value], Value]
+    """Applies those of one direction."""
 
-    entering: Value
-    recurring: Value
-    biases: list[Value]
-
-    def project(self, x: Value) -> Value:
-        return ir.matmul(x, self.entering) + (self.biases[0] + self.biases[1])
+    @staticmethod
+    def plain(matrices: Value) -> "Weights":
+        return Weights(matrices, lambda number, x: ir.matmul(x, linear.transposed(ir.pick(matrices, 0, number))))
 
 
-def _prepare(attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: Value | None) -> tuple[Layer, list[_Weights]]:
+def _prepare(attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: Value | None) -> tuple[Layer, list[list[Value]]]:
+    """Also each direction's two biases: that of the input, and that of the state."""
     layer = with_attributes(Layer, attributes)
     count = len(layer.reversals)
     for weights in (w, r):
         ir.require_rank(weights, 3, "the weights")
+    for weights in (w, r):
         ir.require_equal(weights.shape[0], count, "the weights are for {} directions, not {}")
         ir.require_equal(weights.shape[1], gates * r.shape[-1], "the weights have {} rows, but should have {}")
-    shape = [count, 2, w.shape[1]]
-    biases = ir.full(shape, 0, w.dtype) if b is None else ir.reshape(b, shape)
-    return layer, [
-        _Weights(
-            *(linear.transposed(ir.pick(each, 0, number)) for each in (w, r)),
-            biases=[ir.pick(ir.pick(biases, 0, number), 0, half) for half in range(2)],
-        )
-        for number in range(count)
-    ]
+    shape = [count, 2 * w.shape[1]]
+    biases = ir.full(shape, 0, FLOAT64 if w.dtype == FLOAT64 else FLOAT32) if b is None else ir.reshape(b, shape)
+    return layer, [shapes.split_evenly(ir.pick(biases, 0, number), 0, 2) for number in range(count)]
 
 
 @lowers("RNN")
 def rnn(
     x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | None = None, initial: Value | None = None, **attributes: Any
 ) -> list[Value]:
-    layer, weights = _prepare(attributes, 1, w, r, b)
+    layer, biases = _prepare(attributes, 1, w, r, b)
 
     def direction(number: int, x: Value) -> tuple[Value, Cell]:
-        own, (squash,) = weights[number], layer.functions(["tanh"], number, 1)
-        return own.project(x), lambda given, states: [squash(given + ir.matmul(states[0], own.recurring))]
+        (squash,), recur = layer.functions(["tanh"], number, 1), Weights.plain(r).project
+        projected = Weights.plain(w).project(number, x) + Value.__add__(*biases[number])
+        return projected, lambda given, states: [squash(given + recur(number, states[0]))]
 
     return layer.run(x, r.shape[-1], lengths, [initial], direction)
 
@@ -159,12 +157,12 @@ def gru(
     linear_before_reset: bool = False,
     **attributes: Any,
 ) -> list[Value]:
-    layer, weights = _prepare(attributes, 3, w, r, b)
+    layer, biases = _prepare(attributes, 3, w, r, b)
 
     def direction(number: int, x: Value) -> tuple[Value, Cell]:
-        own, functions = weights[number], layer.functions(["sigmoid", "tanh"], number, 2)
-        cell = recurrent.Gru(own.recurring, own.biases[1], functions, linear_before_reset)
-        return ir.matmul(x, own.entering) + own.biases[0], cell
+        functions, matrix = layer.functions(["sigmoid", "tanh"], number, 2), linear.transposed(ir.pick(r, 0, number))
+        cell = recurrent.Gru(matrix, biases[number][1], functions, linear_before_reset)
+        return Weights.plain(w).project(number, x) + biases[number][0], cell
 
     return layer.run(x, r.shape[-1], lengths, [initial], direction)
 
@@ -183,11 +181,29 @@ def lstm(
     input_forget: bool = False,
     **attributes: Any,
 ) -> list[Value]:
-    layer, weights = _prepare(attributes, 4, w, r, b)
+    weights = Weights.plain(w), Weights.plain(r)
+    return run_lstm(x, *weights, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget)
+
+
+def run_lstm(
+    x: Value,
+    w: Weights,
+    r: Weights,
+    b: Value | None,
+    lengths: Value | None,
+    initial: Sequence[Value | None],
+    peepholes: Value | None,
+    attributes: Mapping[str, Any],
+    *,
+    coupled: bool,
+) -> list[Value]:
+    layer, biases = _prepare(attributes, 4, w.matrices, r.matrices, b)
+    size = r.matrices.shape[-1]
 
     def direction(number: int, x: Value) -> tuple[Value, Cell]:
-        own, functions = weights[number], layer.functions(["sigmoid", "tanh", "tanh"], number, 2)
-        seen = peepholes and ir.pick(ir.reshape(peepholes, [len(weights), 3 * r.shape[-1]]), 0, number)
-        return own.project(x), recurrent.Lstm(lambda h: ir.matmul(h, own.recurring), functions, seen, input_forget)
+        functions = layer.functions(["sigmoid", "tanh", "tanh"], number, 2)
+        seen = peepholes and ir.pick(ir.reshape(peepholes, [len(biases), 3 * size]), 0, number)
+        projected = w.project(number, x) + Value.__add__(*biases[number])
+        return projected, recurrent.Lstm(partial(r.project, number), functions, seen, coupled)
 
-    return layer.run(x, r.shape[-1], lengths, [initial_h, initial_c], direction)
+    return layer.run(x, size, lengths, initial, direction)

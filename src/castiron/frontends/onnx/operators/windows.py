@@ -128,12 +128,9 @@ def max_unpool(x: Value, indices: Value, output_shape: Sizes | None = None, **ge
     outer, sizes = x.shape[: -len(windows.taps)], x.shape[-len(windows.taps) :]
     parts = zip(sizes, windows.strides, windows.taps, windows.pads(sizes), strict=True)
     shape = [*outer, *(ir.as_size((n - 1) * step + taps - a - b) for n, step, taps, (a, b) in parts)]
+    shape = shape if output_shape is None else list(map(ir.as_size, output_shape))
     zeros = ir.full([dims.product(shape)], 0, x.dtype)
-    spread = ir.reshape(indexing.put_elements(zeros, 0, ir.flatten(indices), ir.flatten(x), "none"), shape)
-    if output_shape is None:
-        return spread
-    ir.require_equal(len(output_shape), x.rank, "the output shape has rank {}, but the input {}")
-    return ir.pad(spread, {axis: (0, ir.as_size(size) - shape[axis]) for axis, size in enumerate(output_shape)})
+    return ir.reshape(indexing.put_elements(zeros, 0, ir.flatten(indices), ir.flatten(x), "none"), shape)
 
 
 @lowers("AveragePool")

@@ -1,0 +1,114 @@
+"""The fused layers that ONNX Runtime's optimiser writes."""
+
+from typing import Any
+
+from castiron import ir
+from castiron.base.dtypes import INT32
+from castiron.frontends.onnx.operators import layers, windows
+from castiron.frontends.onnx.operators.recurrent import named_activations
+from castiron.frontends.onnx.registry import MICROSOFT, lowers, with_attributes
+from castiron.ir import Value
+from castiron.ops import activations, indexing, linear, reduction
+
+
+def _plus(x: Value, *terms: Value | None) -> Value:
+    return sum(filter(None, terms), x)
+
+
+@lowers("Gelu", "BiasGelu", domain=MICROSOFT)
+def gelu(x: Value, bias: Value | None = None) -> Value:
+    return activations.gelu(_plus(x, bias))
+
+
+@lowers("FastGelu", domain=MICROSOFT)
+def fast_gelu(x: Value, bias: Value | None = None) -> Value:
+    return activations.gelu_by_tanh(_plus(x, bias))
+
+
+@lowers("QuickGelu", domain=MICROSOFT)
+def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
+    return x * activations.sigmoid(x * alpha)
+
+
+@lowers("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_normalization(
+    x: Value, skip: Value, gain: Value, shift: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> list[Value]:
+    total = _plus(x, bias, skip)
+    return [*layers.layer_normalization(total, gain, shift, epsilon=epsilon), total]
+
+
+@lowers("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_rms_normalization(x: Value, skip: Value, gain: Value, bias: Value | None = None, *, epsilon: float = 1e-12) -> list[Value | None]:
+    total = _plus(x, bias, skip)
+    return [layers.rms_normalization(total, gain, epsilon=epsilon), None, None, total]
+
+
+@lowers("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_normalization(
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    places: Value,
+    segments: Value | None,
+    gain: Value,
+    shift: Value,
+    mask: Value | None = None,
+    place_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    ir.require_rank(ids, 2, "the token ids")
+    total = indexing.take(words, 0, ids) + indexing.take(places, 0, place_ids or ir.iota(ids.shape[1]))
+    total = _plus(total, segments and segment_ids and indexing.take(segments, 0, segment_ids))
+    counted = ir.full(ids.shape, 0, INT32) if mask is None else ir.cast(ir.equal(mask, 1), INT32)
+    normalised = reduction.scale_and_shift(reduction.standardise(total, [-1], epsilon), gain, shift)
+    return [normalised, ir.reduce("add", counted, [1], keepdims=False), total]
+
+
+def _activated(x: Value, name: str | None, parameters: list[float]) -> Value:
+    if name == "Clip" and len(parameters) == 2:
+        return ir.clamp(x, *parameters)
+    if name == "Selu" and len(parameters) == 2:
+        return activations.elu(x, parameters[0]) * parameters[1]
+    return named_activations([name], alpha=parameters[:1], beta=parameters[1:])[0](x) if name else x
+
+
+@lowers("FusedConv", domain=MICROSOFT)
+def fused_conv(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    *,
+    activation: str | None = None,
+    activation_params: list[float] | None = None,
+    **attributes: Any,
+) -> Value:
+    result = _plus(with_attributes(windows.conv, attributes, x, weights, bias), residual)
+    return _activated(result, activation, activation_params or [])
+
+
+@lowers("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    *inputs: Value | None,
+    activation: str | None = None,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    **attributes: Any,
+) -> Value:
+    parameters = [x for x in (activation_alpha, activation_beta, activation_gamma) if x is not None]
+    return _activated(with_attributes(layers.gemm, attributes, *inputs), activation, parameters)
+
+
+@lowers("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
+def fused_matmul(
+    a: Value, b: Value, *, alpha: float = 1.0, trans_a: bool = False, trans_b: bool = False, trans_batch_a: bool = False, trans_batch_b: bool = False
+) -> Value:
+    def arranged(x: Value, batch_follows: bool, transposes: bool) -> Value:
+        x = ir.move_axis(x, 0, -2) if batch_follows else x
+        return linear.transposed(x) if transposes and x.rank > 1 else x
+
+    return layers.scaled(linear.matmul(arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)), alpha)

@@ -1,0 +1,220 @@
+"""The operators that ONNX Runtime's quantiser writes."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from castiron import ir
+from castiron.base.dtypes import FLOAT32, INT64, UINT8
+from castiron.base.errors import ModelError
+from castiron.frontends.onnx.operators import conversion, recurrent, windows
+from castiron.frontends.onnx.registry import MICROSOFT, Ints, lowers, with_attributes
+from castiron.ir import Value, dims
+from castiron.ops import activations, indexing, linear, quantisation, reduction, shapes
+from castiron.ops.casting import convert
+from castiron.ops.quantisation import dequantise, quantise
+
+lowers("QuantizeLinear", domain=MICROSOFT, widens=False)(conversion.quantize_linear)
+lowers("DequantizeLinear", domain=MICROSOFT, widens=False)(conversion.dequantize_linear)
+
+
+@lowers("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value | None = None, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    product = quantisation.real_matmul(a, a_scale, a_zero, b, b_scale, b_zero)
+    return product + bias if bias else product
+
+
+@lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
+    a, a_scale, a_zero = quantisation.quantise_dynamically(a)
+    return matmul_integer_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@lowers("QGemm", domain=MICROSOFT)
+def quantised_gemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    c: Value | None = None,
+    scale: Value | None = None,
+    zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> Value:
+    a, b = (linear.transposed(x) if flag else x for x, flag in ((a, trans_a), (b, trans_b)))
+    sums, factor = quantisation.integer_matmul(a, a_zero, b, b_zero), a_scale * alpha * b_scale
+    sums = sums + ir.broadcast(c, sums.shape) if c else sums
+    if scale is None:
+        return ir.cast(sums, FLOAT32) * factor
+    return quantisation.requantise(sums, factor / scale, zero or ir.scalar(0, a.dtype))
+
+
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None,
+    lengths: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    w_scale: Value,
+    w_zero: Value,
+    r_scale: Value,
+    r_zero: Value,
+    *,
+    input_forget: bool = False,
+    **attributes: Any,
+) -> list[Value]:
+    """Its weights are the other way round from those of LSTM."""
+
+    def projection(weights: Value, scale: Value, zero: Value) -> recurrent.Weights:
+        def project(direction: int, x: Value) -> Value:
+            return dynamic_quantize_matmul(x, *(ir.pick(each, 0, direction) for each in (weights, scale, zero)))
+
+        return recurrent.Weights(linear.transposed(weights), project)
+
+    both = projection(w, w_scale, w_zero), projection(r, r_scale, r_zero)
+    return recurrent.run_lstm(x, *both, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget)
+
+
+def _in_reals(name: str) -> Callable[[Callable[..., Value]], None]:
+    """Register a function of one real tensor as the operator on its quantised form."""
+
+    def register(function: Callable[..., Value]) -> None:
+        @lowers(name, domain=MICROSOFT)
+        def lowering(
+            x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None, *, channels_last: bool = False, **attributes: Any
+        ) -> Value:
+            real = dequantise(ir.move_axis(x, -1, 1) if channels_last else x, x_scale, x_zero)
+            result = quantise(with_attributes(function, attributes, real), scale, zero, x.dtype)
+            return ir.move_axis(result, 1, -1) if channels_last else result
+
+    return register
+
+
+_in_reals("QLinearSigmoid")(activations.sigmoid)
+_in_reals("QLinearAveragePool")(windows.average_pool)
+_in_reals("QLinearGlobalAveragePool")(windows.global_average_pool)
+
+
+@_in_reals("QLinearLeakyRelu")
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return activations.leaky_relu(x, alpha)
+
+
+@_in_reals("QLinearSoftmax")
+def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
+    first = ir.resolve_axis(axis, x.rank)
+    return reduction.softmax(x, range(first, x.rank if opset < 13 else first + 1))
+
+
+@_in_reals("QLinearReduceMean")
+def _mean(x: Value, *, axes: Ints, keepdims: bool) -> Value:
+    return reduction.mean(x, axes) if keepdims else ir.squeeze(reduction.mean(x, axes), *axes)
+
+
+def _register_binary(name: str, operation: str) -> None:
+    @lowers(name, domain=MICROSOFT)
+    def binary(
+        a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None, scale: Value, zero: Value | None = None
+    ) -> Value:
+        real = ir.elementwise(operation, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero))
+        return quantise(real, scale, zero, a.dtype)
+
+
+_register_binary("QLinearAdd", "add")
+_register_binary("QLinearMul", "mul")
+
+
+@lowers("QLinearConcat", domain=MICROSOFT)
+def quantised_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
+    if not triples or len(triples) % 3:
+        raise ModelError("each part needs a scale and a zero point")
+    return ir.concat([quantise(dequantise(*triples[i : i + 3]), scale, zero) for i in range(0, len(triples), 3)], axis)
+
+
+@lowers("QLinearWhere", domain=MICROSOFT)
+def quantised_where(
+    condition: Value, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+) -> Value:
+    return quantise(ir.where(condition, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)), scale, zero)
+
+
+@lowers("QLinearConv", domain=MICROSOFT)
+def quantised_conv(x: Value, *others: Value | None, channels_last: bool = False, **attributes: Any) -> Value:
+    x = ir.move_axis(x, -1, 1) if channels_last else x
+    result = with_attributes(conversion.quantised_conv, attributes, x, *others)
+    return ir.move_axis(result, 1, -1) if channels_last else result
+
+
+@lowers("MatMulNBits", domain=MICROSOFT)
+def matmul_in_few_bits(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    k: int,
+    n: int,
+    block_size: int,
+    bits: Literal[2, 4, 8] = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: Literal[0] = 0,
+) -> Value:
+    """`accuracy_level` is the least that the model asks for, and float32 is the most."""
+    if min(k, n, block_size) < 1 or block_size * bits % 8:
+        raise ModelError("'K', 'N' and 'block_size' must be positive, and a block whole bytes")
+    blocks = -(-k // block_size)
+    codes = quantisation.unpack(ir.reshape(packed, [n, blocks, block_size * bits // 8]), bits)
+    if zeros is None:
+        zeros = ir.full([n, blocks], 2 ** (bits - 1), a.dtype)
+    elif zeros.dtype == UINT8:
+        zeros = ir.narrow(quantisation.unpack(ir.reshape(zeros, [n, -(-blocks * bits // 8)]), bits), 1, 0, blocks)
+    scales, zeros = (ir.cast(ir.reshape(each, [n, blocks]), a.dtype) for each in (scales, zeros))
+    if groups is not None:  # Then each row of the weights names its block.
+        codes = ir.unsqueeze(ir.narrow(shapes.merge_axes(codes, 1, 2), 1, 0, k), 2)
+        scales, zeros = (indexing.take(each, 1, ir.narrow(groups, 0, 0, dims.minimum(k, groups.size))) for each in (scales, zeros))
+    product = linear.matmul_in_blocks(a, codes, scales, zeros, k)
+    return product + bias if bias else product
+
+
+@lowers("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: Literal[2, 4, 8] = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    gathered, blocked = (ir.resolve_axis(axis, data.rank) for axis in (gather_axis, quantize_axis))
+    if block_size < 1:
+        raise ModelError(f"'block_size' cannot be {block_size}")
+    if data.dtype == UINT8:
+        data = quantisation.unpack(data, bits)
+        zeros = zeros and ir.narrow(quantisation.unpack(zeros, bits), -1, 0, scales.shape[-1])
+        zeros = zeros or ir.full(scales.shape, 2 ** (bits - 1), UINT8)
+    size, indices = data.shape[gathered], ir.cast(indices, INT64)
+    inside = (indices >= -size) & (indices < size)  # The others give zeros.
+    places = ir.where(inside, indices, 0)
+
+    def picked(x: Value | None) -> Value | None:
+        return x and indexing.take(quantisation.per_axis(x, data, blocked, block_size), gathered, places)
+
+    factors = picked(scales)
+    assert factors is not None
+    real = convert(dequantise(indexing.take(data, gathered, places), factors, picked(zeros)), scales.dtype)
+    return ir.where(ir.reshape(inside, [*inside.shape, *[1] * (data.rank - 1 - gathered)]), real, 0)
