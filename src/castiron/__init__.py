@@ -1,5 +1,7 @@
 """castiron compiles ONNX models to native, multi-threaded CPU code."""
 
+import importlib
+
 from castiron.api.context import Context
 from castiron.api.model import Model, compile
 from castiron.base.artifact import Placeholder
@@ -15,3 +17,9 @@ __all__ = [
     "RunError",
     "compile",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "backend":  # It imports onnx, which a warm start avoids.
+        return importlib.import_module("castiron.backend")
+    raise AttributeError(f"module 'castiron' has no attribute {name!r}")

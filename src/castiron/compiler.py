@@ -11,7 +11,7 @@ from castiron.base.errors import ModelError
 from castiron.base.source import Source
 from castiron.codegen import Target
 from castiron.codegen.support import support_code
-from castiron.frontends.onnx import import_model
+from castiron.frontends.onnx import OnnxModel
 from castiron.passes import optimise
 from castiron.schedule import schedule
 
@@ -20,8 +20,11 @@ _RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms
 
 def compile_variant(source: Source, variant: Variant, cpu: Cpu) -> tuple[Artifact | Question, tuple[str, ...]]:
     """The result, and the locations of the model's external data."""
-    with _compiling():
-        imported, locations = import_model(source, variant)
+    with compiling():
+        model = OnnxModel(source, variant)
+        imported, locations = model.build(), model.external_locations
+        del model
+        gc.collect()  # The file's own copy of the weights.
         if isinstance(imported, Question):
             return imported, locations
         graph, interface = imported
@@ -34,7 +37,7 @@ def compile_variant(source: Source, variant: Variant, cpu: Cpu) -> tuple[Artifac
 
 
 @contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:

@@ -68,7 +68,7 @@ class Inputs:
         for axis, label in enumerate((None,) * self._ask(Unknown(name, "rank")) if shape is None else shape):
             size = label if isinstance(label, int) else self._answers.get(Unknown(name, "size", axis))
             if size is None:
-                size = Symbol(label if isinstance(label, str) else "n")
+                size = Symbol(label if isinstance(label, str) and label.isidentifier() else "n")
                 self._unknowns[size] = Unknown(name, "size", axis)
                 self.labels |= {size: label} if isinstance(label, str) else {}
             sizes.append(size)

@@ -34,6 +34,9 @@ def transform(real: Value, imaginary: Value | None, bins: Dim) -> Complex:
         result = _by_halving(x, length.bit_length() - 1)
     else:
         result = _by_convolution(x)
+    if imaginary is None:  # The lowest and highest frequencies of a real signal are exactly real.
+        at = ir.iota(result[1].shape[-1])
+        result = result[0], ir.where(ir.equal(at, 0) | ir.equal(2 * at, length), 0, result[1])
     return ir.narrow(result[0], -1, 0, bins), ir.narrow(result[1], -1, 0, bins)
 
 

@@ -1,5 +1,5 @@
 """The ONNX frontend."""
 
-from castiron.frontends.onnx.boundary import import_model
+from castiron.frontends.onnx.boundary import OnnxModel
 
-__all__ = ["import_model"]
+__all__ = ["OnnxModel"]

@@ -15,6 +15,8 @@ from castiron.frontends.interface import Inputs, UnknownsError, expose
 from castiron.frontends.onnx.files import TensorReader, dtype_of, external_locations, read_model, text_of
 from castiron.frontends.onnx.graphs import Graph, opsets_of
 from castiron.frontends.onnx.importer import Frame, Importer
+from castiron.frontends.onnx.functions import local_functions
+from castiron.frontends.onnx.support import survey
 from castiron.frontends.paths import Path
 from castiron.ir import Region, Value
 from castiron.ir.primitives import Host
@@ -24,26 +26,34 @@ from castiron.ops.sequences import Listed
 _UNDECLARED: DType = np.dtype("V")
 
 
-def import_model(source: Source, variant: Variant) -> tuple[tuple[Region, Interface] | Question, tuple[str, ...]]:
-    """The graph or a question, and the locations of the model's external data."""
-    model = read_model(source)
-    graph = Graph(model.graph, variant.outputs)
-    graph.outputs = list(dict.fromkeys(graph.outputs))
-    if absent := [name for name in variant.outputs or () if name not in graph.defined]:
-        raise InputError(f"the model has no top-level tensor {absent[0]!r}")
-    importer, opsets = Importer(model, TensorReader(source)), opsets_of(model.opset_import)
-    if model.ir_version >= 3 and not opsets:
-        raise ModelError(f"{source.name} names no opset; it may be truncated")
-    importer.check_support(graph, opsets)
-    signature = _declared_signature(model, graph, variant)
-    region = Region()
-    builder = ir.Builder(region, speculate=variant.speculate)
-    try:
-        with builder.inside(builder.scope):
-            interface = _import_graph(importer, Frame(graph, opsets), signature, variant)
-    except UnknownsError as needs:
-        return Question(signature, needs.unknowns), external_locations(model)
-    return (region, interface), external_locations(model)
+class OnnxModel:
+    """A model that has been read and looked through, but not yet imported."""
+
+    def __init__(self, source: Source, variant: Variant) -> None:
+        model = read_model(source)
+        self._source, self._variant = source, variant
+        self._graph, self._functions = Graph(model.graph, variant.outputs), local_functions(model)
+        self._graph.outputs = list(dict.fromkeys(self._graph.outputs))
+        if absent := [name for name in variant.outputs or () if name not in self._graph.defined]:
+            raise InputError(f"the model has no top-level tensor {absent[0]!r}")
+        self.opsets = opsets_of(model.opset_import)
+        if model.ir_version >= 3 and not self.opsets:
+            raise ModelError(f"{source.name} names no opset; it may be truncated")
+        self.survey = survey(self._graph, self.opsets, self._functions)
+        self.signature = _declared_signature(model, self._graph, variant)
+        self.external_locations = external_locations(model)
+
+    def build(self) -> tuple[Region, Interface] | Question:
+        if self.survey.unsupported:
+            raise ModelError(f"unsupported operators: {', '.join(sorted(self.survey.unsupported))}")
+        importer, region = Importer(self._functions, TensorReader(self._source)), Region()
+        builder = ir.Builder(region, speculate=self._variant.speculate)
+        try:
+            with builder.inside(builder.scope):
+                frame = Frame(self._graph, self.opsets)
+                return region, _import_graph(importer, frame, self.signature, self._variant)
+        except UnknownsError as needs:
+            return Question(self.signature, needs.unknowns)
 
 
 def _import_graph(importer: Importer, frame: Frame, signature: Signature, variant: Variant) -> Interface:

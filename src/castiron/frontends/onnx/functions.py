@@ -23,7 +23,10 @@ class Function:
     defaults: Mapping[str, onnx.AttributeProto]
 
 
-def local_functions(model: onnx.ModelProto) -> dict[tuple[str, str, str], Function]:
+Functions = Mapping[tuple[str, str, str], Function]
+
+
+def local_functions(model: onnx.ModelProto) -> Functions:
     return {
         (domain_of(each.domain), text_of(each.name), each.overload): Function(
             Graph(each),

@@ -32,6 +32,7 @@ class Node:
     def __init__(self, proto: onnx.NodeProto, depth: int) -> None:
         self.proto = proto
         self.domain, self.type = domain_of(proto.domain), text_of(proto.op_type)
+        self.callee = self.domain, self.type, proto.overload
         self.inputs, self.outputs = _names(proto.input), _names(proto.output)
         self.attributes = {text_of(each.name): each for each in proto.attribute}
         self.subgraphs = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,12 +12,11 @@ from onnx import helper
 
 from castiron import ir
 from castiron.base.errors import ModelError
-from castiron.base.limits import MAX_BRANCH_COPIES, MAX_NESTING, MAX_NODES
-from castiron.frontends.onnx import operators  # noqa: F401  (It fills the registry.)
+from castiron.base.limits import MAX_BRANCH_COPIES, MAX_NESTING
 from castiron.frontends.onnx.files import TensorReader, text_of
-from castiron.frontends.onnx.functions import Function, defining_schema, expand_schema, local_functions
+from castiron.frontends.onnx.functions import Functions, defining_schema, expand_schema
 from castiron.frontends.onnx.graphs import Graph, Node
-from castiron.frontends.onnx.registry import NEWEST_OPSETS, Choice, Site, find_lowering
+from castiron.frontends.onnx.registry import Choice, Site, find_lowering
 from castiron.frontends.paths import Path
 from castiron.ir import Value
 from castiron.ops.containers import Item, form_of
@@ -65,43 +63,12 @@ def is_needed(key: Hashable) -> bool:
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, read: TensorReader) -> None:
-        self._read, self._functions = read, local_functions(model)
+    def __init__(self, functions: Functions, read: TensorReader) -> None:
+        self._read, self._functions = read, functions
         self._constants: dict[tuple[Graph, str], Value] = {}
         self._copies = 0
         self.operators: dict[str, str] = {}
         """The operator type for each source of IR nodes."""
-
-    def check_support(self, graph: Graph, opsets: Mapping[str, int]) -> None:
-        """Refuse, before any work, a model with unknown operators or endless functions."""
-        unsupported: Counter[str] = Counter()
-        sizes: dict[Graph, int] = {}
-
-        def size(graph: Graph, opsets: Mapping[str, int], depth: int) -> int:
-            if depth > MAX_NESTING:
-                raise ModelError(f"functions nest deeper than the limit of {MAX_NESTING}")
-            if graph not in sizes:
-                sizes[graph] = sum(visit(node, opsets, depth) for node in graph.walk())
-            return sizes[graph]
-
-        def visit(node: Node, opsets: Mapping[str, int], depth: int) -> int:
-            if function := self._function(node):
-                return 1 + size(function.graph, function.opsets, depth + 1)
-            opset, newest = opsets.get(node.domain, 1), NEWEST_OPSETS.get(node.domain)
-            if newest and opset > newest:
-                domain = node.domain or "ai.onnx"
-                raise ModelError(f"the model uses opset {opset} of {domain}; the newest known is {newest}")
-            if not (find_lowering(node.domain, node.type, opset) or defining_schema(node.domain, node.type, opset)):
-                unsupported[f"{node.operator} (opset {opset})"] += 1
-            return 1
-
-        if size(graph, opsets, 0) > MAX_NODES:
-            raise ModelError(f"with functions expanded, the model has more than {MAX_NODES} nodes")
-        if unsupported:
-            raise ModelError(f"unsupported operators: {', '.join(sorted(unsupported))}")
-
-    def _function(self, node: Node) -> Function | None:
-        return self._functions.get((node.domain, node.type, node.proto.overload))
 
     def lookup(self, frame: Frame, name: str, path: Path) -> Item | None:
         """None for an input that was left out."""
@@ -157,7 +124,7 @@ class Importer:
                 attributes[name] = _Attribute(proto, node.subgraphs.get(name), frame)
             elif proto.ref_attr_name in frame.attributes:
                 attributes[name] = frame.attributes[proto.ref_attr_name]
-        function, opset = self._function(node), frame.opsets.get(node.domain, 1)
+        function, opset = self._functions.get(node.callee), frame.opsets.get(node.domain, 1)
         if not function and (lowering := find_lowering(node.domain, node.type, opset)):
             values = {name: self._value(each, path) for name, each in attributes.items()}
             results = lowering(inputs, values, Site(opset, len(node.proto.output)))

@@ -1,0 +1,3 @@
+from castiron.cli import main
+
+main()
