@@ -22,7 +22,9 @@ class PreparedModel(base.BackendRep):
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(values) != len(self.model.inputs):
-                raise InputError(f"the model takes {len(self.model.inputs)} inputs, not {len(values)}")
+                raise InputError(
+                    f"the model takes {len(self.model.inputs)} inputs, not {len(values)}"
+                )
             inputs = dict(zip((each.name for each in self.model.inputs), values, strict=True))
         results: tuple[Any, ...] = self._results(*self.model.run(inputs).values())
         return results
@@ -37,7 +39,9 @@ def prepare(model: Any, device: str = "CPU", **options: Any) -> PreparedModel:
     if not supports_device(device):
         raise InputError(f"castiron runs on the CPU, not on {device!r}")
     known = ("threads", "shapes", "outputs", "precision", "cache")
-    return PreparedModel(compile(model, **{name: options[name] for name in known if name in options}))
+    return PreparedModel(
+        compile(model, **{name: options[name] for name in known if name in options})
+    )
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
@@ -55,18 +59,25 @@ def run_node(
 ) -> tuple[Any, ...]:
     names = list(filter(None, node.input))
     given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-    feed = {name: value if isinstance(value, list) else np.asarray(value) for name, value in given.items()}
+    feed = {
+        name: value if isinstance(value, list) else np.asarray(value)
+        for name, value in given.items()
+    }
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     graph = helper.make_graph([node], "node", [_described(*each) for each in feed.items()], outputs)
     newest = defs.onnx_opset_version() if node.domain in ("", "ai.onnx") else 1
-    version = opset_version or (defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else newest)
+    version = opset_version or (
+        defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else newest
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
     return run_model(model, feed, device, **options)
 
 
 def _described(name: str, value: Any) -> onnx.ValueInfoProto:
     sample = np.asarray(value[0] if value else np.float32(0)) if isinstance(value, list) else value
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(object) if sample.dtype.kind in "US" else sample.dtype)
+    element = helper.np_dtype_to_tensor_dtype(
+        np.dtype(object) if sample.dtype.kind in "US" else sample.dtype
+    )
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, element, None)
     return helper.make_tensor_value_info(name, element, sample.shape)

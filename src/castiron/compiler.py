@@ -18,7 +18,9 @@ from castiron.schedule import schedule
 _RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms.
 
 
-def compile_variant(source: Source, variant: Variant, cpu: Cpu) -> tuple[Artifact | Question, tuple[str, ...]]:
+def compile_variant(
+    source: Source, variant: Variant, cpu: Cpu
+) -> tuple[Artifact | Question, tuple[str, ...]]:
     """The result, and the locations of the model's external data."""
     with compiling():
         model = OnnxModel(source, variant)

@@ -130,8 +130,12 @@ class Context:
         if direct := self._runner.direct:
             for name, array in self._bound_outputs.items():
                 others = [x for other, x in self._bound_outputs.items() if other != name]
-                shared = (np.may_share_memory(array, x) for x in (*self._assigned.values(), *others))
-                direct.bind_output(name, None if name in self._carries.values() or any(shared) else array)
+                shared = (
+                    np.may_share_memory(array, x) for x in (*self._assigned.values(), *others)
+                )
+                direct.bind_output(
+                    name, None if name in self._carries.values() or any(shared) else array
+                )
 
     def _fill_bound_outputs(self, results: dict[str, Any]) -> dict[str, Array]:
         for name, array in self._bound_outputs.items():
@@ -165,5 +169,7 @@ def _writable(wanted: Placeholder, value: Any) -> Array:
         raise InputError(f"output {wanted.name!r} can be bound only to an array of numbers")
     array = feeds.as_array(value)
     if array.dtype != wanted.dtype or not array.flags.carray:
-        raise InputError(f"output {wanted.name!r} needs a writable, contiguous {wanted.dtype} array")
+        raise InputError(
+            f"output {wanted.name!r} needs a writable, contiguous {wanted.dtype} array"
+        )
     return feeds.check_shape(wanted, array, "output")

@@ -23,7 +23,9 @@ def download(address: str) -> Path:
         try:
             return Path(hf_hub_download(f"{owner}/{repository}", file, revision=revision or None))
         except Exception as error:  # Its HTTP client has errors of its own.
-            raise ModelError(f"cannot download {file!r} from {owner}/{repository}: {error}") from None
+            raise ModelError(
+                f"cannot download {file!r} from {owner}/{repository}: {error}"
+            ) from None
 
     path = fetch(name)
     for location in external_locations(read_model(FileSource(path))):

@@ -65,7 +65,9 @@ def _names(keys: Iterable[str | Placeholder]) -> list[str]:
     return list(map(feeds.name_in, [keys] if isinstance(keys, str) else keys))
 
 
-def _pins(shapes: Mapping[str, Sequence[int | None]]) -> tuple[tuple[str, tuple[int | None, ...]], ...]:
+def _pins(
+    shapes: Mapping[str, Sequence[int | None]],
+) -> tuple[tuple[str, tuple[int | None, ...]], ...]:
     try:
         pins = {
             feeds.name_in(name): tuple(None if n is None else operator.index(n) for n in shape)

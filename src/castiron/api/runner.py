@@ -49,14 +49,18 @@ class Runner:
         for session in self.sessions():
             session.trim()
 
-    def run(self, values: Mapping[str, Any], timeout: float | None, *, speculate: bool = True) -> dict[str, Any]:
+    def run(
+        self, values: Mapping[str, Any], timeout: float | None, *, speculate: bool = True
+    ) -> dict[str, Any]:
         """`values` have been through `feeds.check_feed`."""
         _, program = self.variants.for_feed(values, speculate=speculate)
         strings, nanoseconds = StringTable(program.interface.strings), _in_nanoseconds(timeout)
         feed = ports.encode(program.inputs, values, strings)
         token = host.current_strings.set(strings)
         try:
-            attempts = (session.run(feed, nanoseconds) for session in self._sessions.get(program, ()))
+            attempts = (
+                session.run(feed, nanoseconds) for session in self._sessions.get(program, ())
+            )
             arrays = next((found for found in attempts if found is not None), None)
             while arrays is None:  # Another thread may take the new session first.
                 arrays = self._add_session(program).run(feed, nanoseconds)

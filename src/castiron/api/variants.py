@@ -27,7 +27,9 @@ class Variants:
         self._loaded: dict[Variant, Program | Question] = {}
         self.first = self.get(base)
         first = self.first
-        self.signature = first.interface.signature if isinstance(first, Program) else first.signature
+        self.signature = (
+            first.interface.signature if isinstance(first, Program) else first.signature
+        )
 
     def get(self, variant: Variant) -> Program | Question:
         if variant not in self._loaded:
@@ -37,7 +39,9 @@ class Variants:
                     self._loaded[variant] = Program(built) if isinstance(built, Artifact) else built
         return self._loaded[variant]
 
-    def for_feed(self, values: Mapping[str, Any], *, speculate: bool = True) -> tuple[Variant, Program]:
+    def for_feed(
+        self, values: Mapping[str, Any], *, speculate: bool = True
+    ) -> tuple[Variant, Program]:
         fed = tuple(each.name for each in self.signature.initializers if each.name in values)
         variant = replace(self.base, fed_initializers=fed, speculate=speculate)
         while isinstance(found := self.get(variant), Question):
@@ -54,7 +58,9 @@ class Variants:
                 reason = str(miss)
             logger.info("cache miss for %s: %s", self.source.name, reason)
         if os.environ.get("CASTIRON_NO_COMPILE", "") not in ("", "0"):
-            raise ModelError(f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}")
+            raise ModelError(
+                f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}"
+            )
         return self._compile(variant, cpu)
 
     def in_memory(self) -> MemorySource:
@@ -79,7 +85,9 @@ class Variants:
         try:
             entry, weights = cache.load(self._key(variant, cpu))
         except cache.MissError as miss:
-            raise cache.MissError(f"{miss} for these weights, options and CPU ({cpu.name})") from None
+            raise cache.MissError(
+                f"{miss} for these weights, options and CPU ({cpu.name})"
+            ) from None
         logger.info("cache hit for %s", self.source.name)
         assert isinstance(entry, Artifact | Question)
         return replace(entry, weights=weights) if isinstance(entry, Artifact) else entry
@@ -94,7 +102,9 @@ class Variants:
         logger.info("compiled %s in %.2f s", self.source.name, time.perf_counter() - start)
         if self.cached:
             if isinstance(built, Artifact):
-                cache.store(self._key(variant, cpu), replace(built, weights=np.empty(0)), built.weights)
+                cache.store(
+                    self._key(variant, cpu), replace(built, weights=np.empty(0)), built.weights
+                )
             else:
                 cache.store(self._key(variant, cpu), built)
             cache.store(cache.key_of(self._digests[MAIN]), locations)
@@ -102,7 +112,9 @@ class Variants:
 
     def _check_unchanged(self) -> None:
         if any(self.source.digest(at) != digest for at, digest in self._digests.items()):
-            raise ModelError(f"{self.source.name} has changed since it was opened; compile it again")
+            raise ModelError(
+                f"{self.source.name} has changed since it was opened; compile it again"
+            )
 
 
 def _answer(unknown: Unknown, value: Any) -> Any:

@@ -19,11 +19,17 @@ from castiron.tools import tensor_files
 
 @click.command()
 @shared.model_argument
-@click.option("--stage", type=click.Choice(["imported", "optimised", "scheduled", "llvm", "assembly"]), help="Print the model as it is after a stage.")
+@click.option(
+    "--stage",
+    type=click.Choice(["imported", "optimised", "scheduled", "llvm", "assembly"]),
+    help="Print the model as it is after a stage.",
+)
 @click.option("--dot", is_flag=True, help="Print the graph in Graphviz's language.")
 @shared.feed_options
 @shared.json_option
-def inspect(model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple[str, ...], as_json: bool) -> None:
+def inspect(
+    model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple[str, ...], as_json: bool
+) -> None:
     """Show the inputs, outputs and operators of MODEL. The status is 1 if any is unsupported."""
     from castiron.frontends.onnx import OnnxModel
     from castiron.tools.inspection import at_stage
@@ -41,14 +47,19 @@ def inspect(model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple
     read = OnnxModel(source, variant)
     sides = {"inputs": read.signature.inputs, "outputs": read.signature.outputs}
     opsets = {domain or "ai.onnx": version for domain, version in read.opsets.items()}
-    operators, unsupported = dict(read.survey.operators.most_common()), sorted(read.survey.unsupported)
+    operators, unsupported = (
+        dict(read.survey.operators.most_common()),
+        sorted(read.survey.unsupported),
+    )
     if as_json:
         described = {side: list(map(_described, each)) for side, each in sides.items()}
         rest = {"opsets": opsets, "operators": operators, "unsupported": unsupported}
         shared.print_json(described | rest | {"metadata": read.signature.metadata})
     else:
         for side, placeholders in sides.items():
-            shared.print_table([side, "type"], ([each.name, _type_text(each)] for each in placeholders))
+            shared.print_table(
+                [side, "type"], ([each.name, _type_text(each)] for each in placeholders)
+            )
             click.echo()
         shared.print_table(["operator", ">nodes"], operators.items())
         click.echo(shared.safe("opsets: " + ", ".join(f"{k} {v}" for k, v in opsets.items())))
@@ -57,12 +68,23 @@ def inspect(model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple
 
 
 def _described(placeholder: Placeholder) -> dict[str, object]:
-    return {"name": placeholder.name, "dtype": name_of(placeholder.dtype), "shape": placeholder.shape, "containers": placeholder.containers}
+    return {
+        "name": placeholder.name,
+        "dtype": name_of(placeholder.dtype),
+        "shape": placeholder.shape,
+        "containers": placeholder.containers,
+    }
 
 
 def _type_text(placeholder: Placeholder) -> str:
-    sizes = ["..."] if placeholder.shape is None else ["?" if n is None else str(n) for n in placeholder.shape]
-    return " of ".join([*placeholder.containers, f"{name_of(placeholder.dtype)}[{', '.join(sizes)}]"])
+    sizes = (
+        ["..."]
+        if placeholder.shape is None
+        else ["?" if n is None else str(n) for n in placeholder.shape]
+    )
+    return " of ".join(
+        [*placeholder.containers, f"{name_of(placeholder.dtype)}[{', '.join(sizes)}]"]
+    )
 
 
 @click.command("cache")
@@ -77,6 +99,8 @@ def show_cache(clear: bool, as_json: bool) -> None:
     except OSError as error:
         raise Error(f"cannot change {error.filename}: {error.strerror}") from None
     if as_json:
-        shared.print_json({"directory": str(cache.directory()), "entries": len(sizes), "bytes": sum(sizes)})
+        shared.print_json(
+            {"directory": str(cache.directory()), "entries": len(sizes), "bytes": sum(sizes)}
+        )
     else:
         click.echo(f"{cache.directory()}: {len(sizes)} entries, {sum(sizes) / 1e6:.1f} MB")

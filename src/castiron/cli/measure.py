@@ -12,15 +12,29 @@ from castiron.cli import shared
 from castiron.tools import tensor_files
 from castiron.tools.engines import PEERS
 
-_seconds_option = click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, show_default=True, help="How long to time for.")
+_seconds_option = click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=2.0,
+    show_default=True,
+    help="How long to time for.",
+)
 
 
 def _peers(against: str | None) -> list[str]:
     installed = [name for name in PEERS if importlib.util.find_spec(name)]
-    asked = installed if against is None else [name.strip() for name in against.split(",") if name.strip()]
+    asked = (
+        installed
+        if against is None
+        else [name.strip() for name in against.split(",") if name.strip()]
+    )
     for name in asked:
         if name not in installed:
-            raise InputError(f"{name} is not installed" if name in PEERS else f"--against takes {' and '.join(PEERS)}, not {name!r}")
+            raise InputError(
+                f"{name} is not installed"
+                if name in PEERS
+                else f"--against takes {' and '.join(PEERS)}, not {name!r}"
+            )
     return asked
 
 
@@ -32,7 +46,13 @@ def _peers(against: str | None) -> list[str]:
 @shared.threads_option
 @shared.json_option
 def bench(
-    model: str, bundle: Path | None, named: tuple[str, ...], against: str | None, seconds: float, threads: int | None, as_json: bool
+    model: str,
+    bundle: Path | None,
+    named: tuple[str, ...],
+    against: str | None,
+    seconds: float,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     """Time MODEL, beside other engines. Inputs that are not given are made up."""
     from castiron.tools.timing import distance, time_engines
@@ -42,36 +62,69 @@ def bench(
     compiled.run(feed)
     with shared.progress("Timing"):
         path = open_source(model).name
-        timings = time_engines(path, feed, peers, threads=compiled.threads, rounds=rounds, seconds=seconds / rounds)
+        timings = time_engines(
+            path, feed, peers, threads=compiled.threads, rounds=rounds, seconds=seconds / rounds
+        )
     ours = timings[0]
     if ours.failure:
         raise RunError(ours.failure)
     report = {
         each.engine: {"failure": each.failure}
         if each.failure
-        else {"milliseconds": each.seconds * 1e3, "ratio": each.seconds / ours.seconds, "distance": distance(ours.outputs, each.outputs)}
+        else {
+            "milliseconds": each.seconds * 1e3,
+            "ratio": each.seconds / ours.seconds,
+            "distance": distance(ours.outputs, each.outputs),
+        }
         for each in timings
     }
     shapes = {name: list(value.shape) for name, value in feed.items()}
     if as_json:
         shared.print_json({"threads": compiled.threads, "inputs": shapes, "engines": report})
         return
-    click.echo(shared.safe(f"{compiled.threads} threads; " + ", ".join(f"{k} {v}" for k, v in shapes.items())))
-    formats = {"milliseconds": "{:.4g}", "ratio": "{:.2f}x", "distance": "{:.1e}", "failure": "failed: {:.200}"}
-    rows = ([name, *(form.format(x[key]) if key in x else "" for key, form in formats.items())] for name, x in report.items())
+    click.echo(
+        shared.safe(
+            f"{compiled.threads} threads; " + ", ".join(f"{k} {v}" for k, v in shapes.items())
+        )
+    )
+    formats = {
+        "milliseconds": "{:.4g}",
+        "ratio": "{:.2f}x",
+        "distance": "{:.1e}",
+        "failure": "failed: {:.200}",
+    }
+    rows = (
+        [name, *(form.format(x[key]) if key in x else "" for key, form in formats.items())]
+        for name, x in report.items()
+    )
     shared.print_table(["engine", ">ms", ">our speed-up", ">outputs differ by", ""], rows)
 
 
 @click.command()
 @shared.model_argument
 @shared.feed_options
-@click.option("--top", type=click.IntRange(0), default=30, show_default=True, help="Kernels to list; 0 for all, in order.")
-@click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Write a Chrome trace.")
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=30,
+    show_default=True,
+    help="Kernels to list; 0 for all, in order.",
+)
+@click.option(
+    "--trace", type=click.Path(path_type=Path), metavar="FILE", help="Write a Chrome trace."
+)
 @_seconds_option
 @shared.threads_option
 @shared.json_option
 def profile(
-    model: str, bundle: Path | None, named: tuple[str, ...], top: int, trace: Path | None, seconds: float, threads: int | None, as_json: bool
+    model: str,
+    bundle: Path | None,
+    named: tuple[str, ...],
+    top: int,
+    trace: Path | None,
+    seconds: float,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     """Time each kernel of MODEL, beside its roofline. Inputs that are not given are made up."""
     from castiron.tools import profiling
@@ -84,13 +137,24 @@ def profile(
             file.write(json.dumps(profiling.chrome_trace(kernels)).encode())
     least = sum(each.roofline_seconds for each in kernels)
     if as_json:
-        shared.print_json({"seconds": total, "roofline_seconds": least, "kernels": list(map(vars, kernels))})
+        shared.print_json(
+            {"seconds": total, "roofline_seconds": least, "kernels": list(map(vars, kernels))}
+        )
         return
-    click.echo(f"{total * 1e3:.4g} ms a run in {len(kernels)} kernels, whose rooflines add up to {least * 1e3:.4g} ms")
+    click.echo(
+        f"{total * 1e3:.4g} ms a run in {len(kernels)} kernels, whose rooflines add up to {least * 1e3:.4g} ms"
+    )
     rows = (
-        [f"{x.seconds * 1e6:.1f}", f"{x.roofline_seconds * 1e6:.1f}", f"{x.seconds / total:.1%}", f"{x.calls:.0f}"]
+        [
+            f"{x.seconds * 1e6:.1f}",
+            f"{x.roofline_seconds * 1e6:.1f}",
+            f"{x.seconds / total:.1%}",
+            f"{x.calls:.0f}",
+        ]
         + [f"{amount / max(x.seconds, 1e-12) / 1e9:.0f}" for amount in (x.flops, x.bytes)]
         + [x.kernel, ", ".join(node.removeprefix("node ") for node in x.nodes)[:100]]
         for x in (sorted(kernels, key=lambda each: -each.seconds)[:top] if top else kernels)
     )
-    shared.print_table([">us", ">roofline", ">share", ">calls", ">GFLOP/s", ">GB/s", "kernel", "nodes"], rows)
+    shared.print_table(
+        [">us", ">roofline", ">share", ">calls", ">GFLOP/s", ">GB/s", "kernel", "nodes"], rows
+    )

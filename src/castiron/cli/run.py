@@ -16,12 +16,20 @@ _SHOWN = 8
 @click.command()
 @shared.model_argument
 @shared.feed_options
-@click.option("--output", type=click.Path(path_type=Path), metavar="OUT.npz", help="Save the outputs.")
+@click.option(
+    "--output", type=click.Path(path_type=Path), metavar="OUT.npz", help="Save the outputs."
+)
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop a run that takes longer.")
 @shared.threads_option
 @shared.json_option
 def run(
-    model: str, bundle: Path | None, named: tuple[str, ...], output: Path | None, timeout: float | None, threads: int | None, as_json: bool
+    model: str,
+    bundle: Path | None,
+    named: tuple[str, ...],
+    output: Path | None,
+    timeout: float | None,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     """Run MODEL once, and summarise or save its outputs."""
     compiled, feed = shared.load(model, threads, bundle, named)
@@ -30,12 +38,18 @@ def run(
         tensor_files.write_tensors(output, results)
     if output and not as_json:
         return
-    summaries = {name: _summary(x) for each in results.items() for name, x in tensor_files.flattened(*each)}
+    summaries = {
+        name: _summary(x) for each in results.items() for name, x in tensor_files.flattened(*each)
+    }
     if as_json:
         shared.print_json(summaries)
         return
     rows = (
-        [name, f"{x['dtype']}{x['shape']}", *(_brief(x.get(key, "")) for key in ("min", "max", "mean"))]
+        [
+            name,
+            f"{x['dtype']}{x['shape']}",
+            *(_brief(x.get(key, "")) for key in ("min", "max", "mean")),
+        ]
         + [" ".join(map(_brief, x["first"])) + " ..." * bool(np.prod(x["shape"]) > _SHOWN)]
         for name, x in summaries.items()
     )
@@ -48,9 +62,16 @@ def _brief(value: object) -> str:
 
 def _summary(array: Array) -> dict[str, Any]:
     text = array.dtype.kind == "U"
-    summary: dict[str, Any] = {"dtype": "string" if text else array.dtype.name, "shape": list(array.shape)}
+    summary: dict[str, Any] = {
+        "dtype": "string" if text else array.dtype.name,
+        "shape": list(array.shape),
+    }
     values = array if text or array.dtype.kind in "iub" else array.real.astype(np.float64)
     if array.size and not text:
         with np.errstate(all="ignore"):
-            summary |= {"min": values.min().item(), "max": values.max().item(), "mean": values.mean().item()}
+            summary |= {
+                "min": values.min().item(),
+                "max": values.max().item(),
+                "mean": values.mean().item(),
+            }
     return summary | {"first": values.reshape(-1)[:_SHOWN].tolist()}

@@ -18,13 +18,29 @@ from castiron.tools import tensor_files
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 model_argument = click.argument("model")
-threads_option = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Default: all the cores that may be used.")
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    help="Default: all the cores that may be used.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
 
 
 def feed_options(command: Command) -> Command:
-    one = click.option("--input", "named", multiple=True, metavar="NAME=FILE", help="One input, from .npy, .npz or an ONNX .pb tensor.")
-    several = click.option("--inputs", "bundle", type=click.Path(path_type=Path), metavar="IN.npz", help="Inputs under their names.")
+    one = click.option(
+        "--input",
+        "named",
+        multiple=True,
+        metavar="NAME=FILE",
+        help="One input, from .npy, .npz or an ONNX .pb tensor.",
+    )
+    several = click.option(
+        "--inputs",
+        "bundle",
+        type=click.Path(path_type=Path),
+        metavar="IN.npz",
+        help="Inputs under their names.",
+    )
     return several(one(command))
 
 
@@ -37,7 +53,12 @@ def progress(message: str) -> AbstractContextManager[object]:
 
 
 def load(
-    path: str, threads: int | None, bundle: Path | None, named: Sequence[str], *, make_up: bool = False
+    path: str,
+    threads: int | None,
+    bundle: Path | None,
+    named: Sequence[str],
+    *,
+    make_up: bool = False,
 ) -> tuple[Model, dict[str, Array]]:
     with progress("Compiling"):
         model = compile(path, threads=threads)

@@ -44,7 +44,9 @@ class Variable:
         return self._fn.effect(self._dtype, self._lanes, f"load {type}, ptr {self._slot}")
 
     def set(self, value: Number) -> None:
-        self._fn.line(f"store {self._fn.number(value, self._dtype).splat(self._lanes)}, ptr {self._slot}")
+        self._fn.line(
+            f"store {self._fn.number(value, self._dtype).splat(self._lanes)}, ptr {self._slot}"
+        )
 
     def add(self, amount: Number) -> None:
         self.set(self.get() + amount)
@@ -187,7 +189,9 @@ class Function:
         return f"call {result} {callee.name}({', '.join(texts)})"
 
     def call(self, callee: str | Pointer, dtype: DType, *arguments: object, lanes: int = 1) -> Val:
-        return self.effect(dtype, lanes, self._call_text(callee, type_text(dtype, lanes), arguments))
+        return self.effect(
+            dtype, lanes, self._call_text(callee, type_text(dtype, lanes), arguments)
+        )
 
     def call_pure(self, callee: str, dtype: DType, lanes: int, *arguments: Operand) -> Val:
         text = self._call_text(callee, type_text(dtype, lanes), arguments)
@@ -242,7 +246,11 @@ class Function:
         self._scopes[-1].lines += [*lines, f"{done}:"]
 
     def choose(
-        self, condition: Val, if_true: Callable[[], Val], if_false: Callable[[], Val], lanes: int = 1
+        self,
+        condition: Val,
+        if_true: Callable[[], Val],
+        if_false: Callable[[], Val],
+        lanes: int = 1,
     ) -> Val:
         """Like `select`, but only the chosen side runs. The second is at most as wide as the first."""
         result: list[Variable] = []
@@ -264,7 +272,9 @@ class Function:
             text = f"phi i64 [{first.name}, %{before}], [%{following}, %{latch}]"
             counter = self.effect(INT64, 1, text)
             yield counter
-            self.line(f"br label %{latch}\n{latch}:\n%{following} = add nsw {counter}, {stride.name}")
+            self.line(
+                f"br label %{latch}\n{latch}:\n%{following} = add nsw {counter}, {stride.name}"
+            )
             again = self.effect(BOOL, 1, f"icmp slt i64 %{following}, {last.name}")
         self._scopes[-1].lines += [
             f"br label %{before}\n{before}:\nbr {entered}, label %{body}, label %{done}\n{body}:",
@@ -298,7 +308,11 @@ class Function:
 
         with self._nested(conditional=False) as lines:
             yield leave_if
-        self._scopes[-1].lines += [f"br label %{body}\n{body}:", *lines, f"br label %{body}\n{done}:"]
+        self._scopes[-1].lines += [
+            f"br label %{body}\n{body}:",
+            *lines,
+            f"br label %{body}\n{done}:",
+        ]
 
     def spin_hint(self) -> None:
         if self.target.is_x86:

@@ -62,7 +62,9 @@ class Indices:
     def forget(self, symbols: Iterable[Symbol]) -> None:
         """Drop what was computed from symbols that now change."""
         changed = set(symbols)
-        self._values = {dim: old for dim, old in self._values.items() if changed.isdisjoint(dim.atoms)}
+        self._values = {
+            dim: old for dim, old in self._values.items() if changed.isdisjoint(dim.atoms)
+        }
 
     def forget_below(self, scope: int) -> None:
         self._values = {dim: value for dim, value in self._values.items() if value.scope <= scope}

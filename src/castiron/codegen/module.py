@@ -26,7 +26,9 @@ class Module:
         self._declarations[name] = f"@{name} = external global i64"
 
     def zeroed_global(self, name: str, words: int) -> None:
-        self._globals.append(f"@{name} = internal global [{words} x i64] zeroinitializer, align 128")
+        self._globals.append(
+            f"@{name} = internal global [{words} x i64] zeroinitializer, align 128"
+        )
 
     def define(self, fn: Function, hint: str) -> str:
         """Add a private function and return its name. Equal functions, as of equal layers, are one."""
@@ -46,10 +48,14 @@ class Module:
         return self._shared[key]
 
     def _add(self, name: str, linkage: str, fn: Function, text: str) -> None:
-        self._definitions[name] = f"define {linkage} {'i64' if fn.returns else 'void'} @{name}{text}"
+        self._definitions[name] = (
+            f"define {linkage} {'i64' if fn.returns else 'void'} @{name}{text}"
+        )
 
     def text(self) -> str:
-        declarations = (v for name, v in self._declarations.items() if name not in self._definitions)
+        declarations = (
+            v for name, v in self._declarations.items() if name not in self._definitions
+        )
         parts = (*self._globals, *declarations, *self._definitions.values())
         triple = f'target triple = "{self.target.cpu.triple}"'
         return "\n".join((triple, *parts, f"attributes #0 = {{ {_ATTRIBUTES} }}"))

@@ -147,7 +147,9 @@ class Val(Operand):
         """An LLVM intrinsic whose operands and result all have one type."""
         operands = self.fn.unify(self, *others)
         dtype, lanes = self.dtype, operands[0].lanes
-        return self.fn.call_pure(f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands)
+        return self.fn.call_pure(
+            f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands
+        )
 
     def fma(self, factor: Number, addend: Number) -> Val:
         if is_float(self.dtype):
@@ -298,7 +300,9 @@ class Pointer(Operand):
         self.fn.call_void(name, data, self._spread(offsets), mask)
 
     def prefetch(self, *, level: int = 1, write: bool = False) -> None:
-        self.fn.call_void("llvm.prefetch.p0", self, f"i32 {int(write)}", f"i32 {4 - level}", "i32 1")
+        self.fn.call_void(
+            "llvm.prefetch.p0", self, f"i32 {int(write)}", f"i32 {4 - level}", "i32 1"
+        )
 
     def copy_from(self, source: Pointer, count: Val | Dim) -> None:
         size = self.fn.number(count, INT64) * self.dtype.itemsize
@@ -316,7 +320,9 @@ class Pointer(Operand):
 
     def _masked_read(self, name: str, addresses: str, mask: Val) -> Val:
         zeros = self.fn.constant(0, self._stored, mask.lanes)
-        data = self.fn.call(f"llvm.masked.{name}", self._stored, addresses, mask, zeros, lanes=mask.lanes)
+        data = self.fn.call(
+            f"llvm.masked.{name}", self._stored, addresses, mask, zeros, lanes=mask.lanes
+        )
         return data.cast(self.dtype)
 
     # Atomics, all sequentially consistent
@@ -330,7 +336,9 @@ class Pointer(Operand):
 
     def atomic_add(self, value: Val | int) -> Val:
         """Returns the value before."""
-        return self.fn.effect(INT64, 1, f"atomicrmw add {self}, {self.fn.number(value, INT64)} seq_cst")
+        return self.fn.effect(
+            INT64, 1, f"atomicrmw add {self}, {self.fn.number(value, INT64)} seq_cst"
+        )
 
     def compare_and_swap(self, expected: Val | int, value: Val | int) -> Val:
         """Returns whether it swapped."""

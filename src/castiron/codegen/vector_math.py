@@ -104,7 +104,9 @@ def _sine(x: Val, name: str) -> Val:
         rest = turns.fma(_PI_HIGH - math.pi - _PI_LOW, turns.fma(-_PI_HIGH, angle))
         taylor = [(-1) ** i / math.factorial(2 * i + 1) for i in range(7)]
         value = rest * _polynomial(rest * rest, taylor)
-        return (value.bitcast(INT64) ^ (shifted.bitcast(INT64) << 63)).bitcast(FLOAT64).cast(FLOAT32)
+        return (
+            (value.bitcast(INT64) ^ (shifted.bitcast(INT64) << 63)).bitcast(FLOAT64).cast(FLOAT32)
+        )
 
     huge = x.intrinsic("fabs") > _LARGEST_REDUCED_ANGLE
     return x.fn.choose(huge.any(), lambda: _library(name, x), reduced)
@@ -113,7 +115,9 @@ def _sine(x: Val, name: str) -> Val:
 def _arctangent(x: Val) -> Val:
     size = x.intrinsic("fabs")
     middle, far = size > math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
-    t = far.select(-1.0, middle.select(size - 1.0, size)) / far.select(size, middle.select(size + 1.0, 1.0))
+    t = far.select(-1.0, middle.select(size - 1.0, size)) / far.select(
+        size, middle.select(size + 1.0, 1.0)
+    )
     start = far.select(math.pi / 2, middle.select(x.fn.constant(math.pi / 4, FLOAT32), 0.0))
     taylor = [(-1) ** i / (2 * i + 1) for i in range(9)]
     return t.fma(_polynomial(t * t, taylor), start).intrinsic("copysign", x)

@@ -23,7 +23,9 @@ class UnknownsError(Exception):
 
 
 def _port(name: str, value: Value) -> Port:
-    return Port(name, value.dtype, tuple(size if isinstance(size, int) else None for size in value.shape))
+    return Port(
+        name, value.dtype, tuple(size if isinstance(size, int) else None for size in value.shape)
+    )
 
 
 class Inputs:
@@ -54,26 +56,36 @@ class Inputs:
                 keys = self._parameter(name, as_stored(declared.key_dtype), [Symbol("entries")])
                 return Map(keys, self._parameter(name, dtype, keys.shape))
             case ("sequence",):
-                rank = self._ask(Unknown(name, "rank")) if not declared.shape else len(declared.shape)
+                rank = (
+                    self._ask(Unknown(name, "rank")) if not declared.shape else len(declared.shape)
+                )
                 data = self._parameter(name, dtype, [Symbol("elements")])
                 table = self._parameter(name, INT64, [Symbol("length"), ELEMENT_WORDS])
                 return Packed(data, table, ((None,) * rank,))
             case ():
                 return self._tensor(declared, dtype)
-        raise ModelError(f"the input {name!r} is a {' of '.join(containers)}, which is not supported")
+        raise ModelError(
+            f"the input {name!r} is a {' of '.join(containers)}, which is not supported"
+        )
 
     def _tensor(self, declared: Placeholder, dtype: DType) -> Value:
         name, shape = declared.name, declared.shape
         sizes: list[Dim] = []
-        for axis, label in enumerate((None,) * self._ask(Unknown(name, "rank")) if shape is None else shape):
-            size = label if isinstance(label, int) else self._answers.get(Unknown(name, "size", axis))
+        for axis, label in enumerate(
+            (None,) * self._ask(Unknown(name, "rank")) if shape is None else shape
+        ):
+            size = (
+                label if isinstance(label, int) else self._answers.get(Unknown(name, "size", axis))
+            )
             if size is None:
                 size = Symbol(label if isinstance(label, str) and label.isidentifier() else "n")
                 self._unknowns[size] = Unknown(name, "size", axis)
                 self.labels |= {size: label} if isinstance(label, str) else {}
             sizes.append(size)
         if len(sizes) > MAX_RANK or max(map(dims.upper_bound, sizes), default=0) > MAX_DIM:
-            raise ModelError(f"the input {name!r} is past the limits of rank {MAX_RANK} and size {MAX_DIM}")
+            raise ModelError(
+                f"the input {name!r} is past the limits of rank {MAX_RANK} and size {MAX_DIM}"
+            )
         parameter = self._parameter(name, dtype, sizes)
         if answer := self._answers.get(Unknown(name, "value")):
             return ir.constant(np.frombuffer(answer[1], dtype).reshape(answer[0]))
@@ -84,7 +96,9 @@ class Inputs:
     def _parameter(self, name: str, dtype: DType, shape: Sequence[Dim]) -> Value:
         region, value = ir.builder().scope.region, Value(TensorType(dtype, tuple(shape)))
         region.parameters += (value,)
-        region.symbols += tuple(n for n in shape if isinstance(n, Symbol) and n not in region.symbols)
+        region.symbols += tuple(
+            n for n in shape if isinstance(n, Symbol) and n not in region.symbols
+        )
         self.ports += (_port(name, value),)
         return value
 
@@ -96,7 +110,9 @@ class Inputs:
         except ir.NotStaticError as error:
             roots = _roots(error.sizes)
             if roots and all(root in self._unknowns for root in roots):
-                raise UnknownsError(sorted((self._unknowns[root] for root in roots), key=repr)) from None
+                raise UnknownsError(
+                    sorted((self._unknowns[root] for root in roots), key=repr)
+                ) from None
             raise
 
 
@@ -120,7 +136,10 @@ def _roots(sizes: Iterable[Dim]) -> set[Value | Symbol]:
 
 
 def expose(
-    declared: Sequence[Placeholder], results: Sequence[Item], inputs: Inputs, any_rank: Collection[str]
+    declared: Sequence[Placeholder],
+    results: Sequence[Item],
+    inputs: Inputs,
+    any_rank: Collection[str],
 ) -> tuple[tuple[Placeholder, ...], tuple[Port, ...]]:
     """Make `results` those of the graph. The file's own shapes give only names to dims."""
     builder, placeholders, ports = ir.builder(), [], []
@@ -129,25 +148,37 @@ def expose(
         builder.scope.region.results += tuple(parts)
         ports += [_port(hint.name, part) for part in parts]
         found = _placeholder(hint, item, inputs)
-        placeholders.append(Placeholder(hint.name, found.dtype, None) if hint.name in any_rank else found)
+        placeholders.append(
+            Placeholder(hint.name, found.dtype, None) if hint.name in any_rank else found
+        )
     return tuple(placeholders), tuple(ports)
 
 
 def _placeholder(hint: Placeholder, item: Item, inputs: Inputs) -> Placeholder:
     match item:
         case Value():
-            names = hint.shape if hint.shape and len(hint.shape) == item.rank else [None] * item.rank
+            names = (
+                hint.shape if hint.shape and len(hint.shape) == item.rank else [None] * item.rank
+            )
             shape = (
-                size if isinstance(size, int) else name if isinstance(name, str) else inputs.labels.get(size)
+                size
+                if isinstance(size, int)
+                else name
+                if isinstance(name, str)
+                else inputs.labels.get(size)
                 for size, name in zip(map(ir.known, item.shape), names, strict=True)
             )
             return Placeholder(hint.name, as_shown(item.dtype), tuple(shape))
         case Map(keys, values):
             containers: tuple[Container, ...] = ("sequence", "map")[2 - values.rank :]
-            return Placeholder(hint.name, as_shown(values.dtype), (), containers, as_shown(keys.dtype))
+            return Placeholder(
+                hint.name, as_shown(values.dtype), (), containers, as_shown(keys.dtype)
+            )
         case Maybe(_, content):
             inner = hint if content is None else _placeholder(hint, content, inputs)
             kept = tuple(each for each in inner.containers if each != "optional")
-            return Placeholder(hint.name, inner.dtype, inner.shape, ("optional", *kept), inner.key_dtype)
+            return Placeholder(
+                hint.name, inner.dtype, inner.shape, ("optional", *kept), inner.key_dtype
+            )
     shape_of_all = item.shapes[0] if len(item.shapes) == 1 else None
     return Placeholder(hint.name, as_shown(item.dtype), shape_of_all, ("sequence",))

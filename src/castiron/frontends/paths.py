@@ -69,12 +69,16 @@ class Path:
         if not self.arms or any(path.arms for path in self.arms.values()):
             return
         first, second = (path.values.maps[0] for path in self.arms.values())
-        pairs = {key: (first[key], second[key]) for key in first if key in second and is_needed(key)}
+        pairs = {
+            key: (first[key], second[key]) for key in first if key in second and is_needed(key)
+        }
         same = {key: a for key, (a, b) in pairs.items() if a is b}
         pairs = {key: pair for key, pair in pairs.items() if key not in same}
         common = (containers.common_form(*map(containers.form_of, pair)) for pair in pairs.values())
         forms = [form for form in common if form]
-        if len(forms) < len(pairs) or (not eagerly and any(_set_ranks(*pair) for pair in pairs.values())):
+        if len(forms) < len(pairs) or (
+            not eagerly and any(_set_ranks(*pair) for pair in pairs.values())
+        ):
             return
         results = []
         for side, arm in enumerate(self.arms):

@@ -60,7 +60,8 @@ def join(arms: Sequence[Arm], results: Sequence[Sequence[Value]]) -> tuple[Value
         for candidate in sizes:
             pairs = zip(arms, sizes, strict=True)
             if not arms[0].is_local(candidate) and all(
-                arm.scope.facts.apply(candidate) == arm.scope.facts.apply(size) for arm, size in pairs
+                arm.scope.facts.apply(candidate) == arm.scope.facts.apply(size)
+                for arm, size in pairs
             ):
                 return candidate
         return fresh.setdefault(sizes, Symbol("chosen", 0, max(map(dims.upper_bound, sizes))))
@@ -84,6 +85,12 @@ def finish(
     b = builder()
     with b.inside(scope):
         scope.region.results = tuple(
-            b.retype(x, tuple(own if dim in free else dim for own, dim in zip(x.shape, type.shape, strict=True)))
+            b.retype(
+                x,
+                tuple(
+                    own if dim in free else dim
+                    for own, dim in zip(x.shape, type.shape, strict=True)
+                ),
+            )
             for x, type in zip(results, types, strict=True)
         )

@@ -159,7 +159,9 @@ class Builder:
         first = int(operation == "where")
         dtypes = {x.dtype: None for x in operands[first:] if isinstance(x, Value)} or {INT64: None}
         if len(dtypes) > 1:
-            raise OperandError(f"the operands must have one dtype, not {' and '.join(map(name_of, dtypes))}")
+            raise OperandError(
+                f"the operands must have one dtype, not {' and '.join(map(name_of, dtypes))}"
+            )
         (dtype,) = dtypes
         if kind_of(dtype) not in OPERATIONS[operation].kinds:
             raise OperandError(f"'{operation}' is not defined for {name_of(dtype)}")

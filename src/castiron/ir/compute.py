@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from castiron.base.artifact import HostCall, Port
-from castiron.base.dtypes import BOOL, INT64, DType, kind_of, name_of
+from castiron.base.dtypes import INT64, DType, kind_of, name_of
 from castiron.base.errors import OperandError
 from castiron.ir import dims, folding
 from castiron.ir import primitives as p
@@ -216,8 +216,12 @@ def host(
         symbols.append(Symbol("returned"))
         return symbols[-1]
 
-    types = [TensorType(t, tuple(found() if n is None else n for n in shape)) for t, shape in results]
+    types = [
+        TensorType(t, tuple(found() if n is None else n for n in shape)) for t, shape in results
+    ]
     taken = tuple(Port("", x.dtype, (None,) * x.rank) for x in operands)
-    given = tuple(Port("", t, tuple(None if n is None else 0 for n in shape)) for t, shape in results)
+    given = tuple(
+        Port("", t, tuple(None if n is None else 0 for n in shape)) for t, shape in results
+    )
     call = HostCall(function, tuple(attributes.items()), taken, given, b.source)
     return b.append(p.Host(call, tuple(types), tuple(symbols)), *operands).outputs

@@ -256,7 +256,9 @@ def substitute(dim: Dim, replacements: Mapping[Atom, Dim]) -> Dim:
 
 def estimate(dim: Dim) -> int:
     """A plausible value, for choosing between ways to compute the same thing."""
-    guess = substitute(dim, {symbol: min(symbol.high, _TYPICAL_SIZE) for symbol in symbols_of([dim])})
+    guess = substitute(
+        dim, {symbol: min(symbol.high, _TYPICAL_SIZE) for symbol in symbols_of([dim])}
+    )
     assert isinstance(guess, int)
     return max(guess, 1)
 
@@ -270,7 +272,9 @@ def _at_last_indices(dim: Dim) -> Dim:
     for monomial, factor in terms_of(dim).items():
         grows = factor > 0 and all(atom.low >= 0 for atom in monomial)
         atoms = [
-            atom.limit - 1 if grows and isinstance(atom, Symbol) and atom.limit is not None else atom
+            atom.limit - 1
+            if grows and isinstance(atom, Symbol) and atom.limit is not None
+            else atom
             for atom in monomial
         ]
         parts.append(factor * product(atoms))

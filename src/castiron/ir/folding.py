@@ -67,7 +67,9 @@ def fold_data(op: Primitive, operands: Sequence[Value], result: TensorType) -> A
 
 
 def _stored_elements(array: Array) -> int:
-    return math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
+    return math.prod(
+        size for size, stride in zip(array.shape, array.strides, strict=True) if stride
+    )
 
 
 def fold_dims(op: Primitive, operands: Sequence[Value], result: TensorType) -> FromDims | None:

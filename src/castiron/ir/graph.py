@@ -144,7 +144,11 @@ class Node:
     __slots__ = ("inputs", "op", "outputs", "regions", "source")
 
     def __init__(
-        self, op: Primitive, inputs: tuple[Value, ...], source: str, regions: tuple[Region, ...] = ()
+        self,
+        op: Primitive,
+        inputs: tuple[Value, ...],
+        source: str,
+        regions: tuple[Region, ...] = (),
     ) -> None:
         self.op, self.inputs, self.regions = op, inputs, regions
         self.source = source

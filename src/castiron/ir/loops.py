@@ -68,7 +68,9 @@ class _Carry:
                 f"a carried value changes from {parameter.type} to {result.type}, "
                 "but its dtype and rank must stay the same"
             )
-        stays = parameter is result or (bool(result.made_by(Retype)) and parameter in result.operands)
+        stays = parameter is result or (
+            bool(result.made_by(Retype)) and parameter in result.operands
+        )
         if self.may_stay and stays == self.changes:
             # It may only have stayed because another carry's dim was wrongly taken as fixed.
             self.changes, self.may_stay = not stays, stays
@@ -109,7 +111,11 @@ def loop(
     inner = [x.type for x in region.parameters]
     outer = [carry.fresh_type("final") for carry in moving]
     inner_dims, outer_dims = (
-        [size for carry, type in zip(moving, types, strict=True) for size in carry.changing_dims(type)]
+        [
+            size
+            for carry, type in zip(moving, types, strict=True)
+            for size in carry.changing_dims(type)
+        ]
         for types in (inner, outer)
     )
     region.symbols = (counter, *inner_dims)
@@ -122,7 +128,9 @@ def loop(
     if step.proceed == 1 and dims.upper_bound(limit) < UNLIMITED:
         count = dims.select(enter, dims.maximum(limit, 0), 0)
     finals = [next(outputs) if carry.changes else carry.initial for carry in carries]
-    return finals, [stack.stacked(count, [next(outputs) for _ in stack.carries]) for stack in stacks]
+    return finals, [
+        stack.stacked(count, [next(outputs) for _ in stack.carries]) for stack in stacks
+    ]
 
 
 class _Stack:

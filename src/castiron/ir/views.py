@@ -33,7 +33,9 @@ def replaced(shape: Sequence[Dim], axis: int, *sizes: Dim) -> Shape:
 
 def reshape(x: Value, shape: Iterable[Dim]) -> Value:
     shape = tuple(shape)
-    require_equal(x.size, dims.product(shape), "cannot reshape {} elements to a shape that holds {}")
+    require_equal(
+        x.size, dims.product(shape), "cannot reshape {} elements to a shape that holds {}"
+    )
     if x.made_by(Reshape):
         (x,) = x.operands
     x = builder().refine(x)

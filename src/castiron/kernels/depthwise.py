@@ -39,7 +39,11 @@ class Depthwise(Tuned):
         assert isinstance(row_taps, int)
         lanes, width, lines = k.target.lanes(x.dtype), self.positions[-1], dims.product(line_taps)
         strips = dims.ceildiv(width, _LONGEST_STRIP)
-        strip = -(-width // strips) if isinstance(width, int) and isinstance(strips, int) and width else _LONGEST_STRIP
+        strip = (
+            -(-width // strips)
+            if isinstance(width, int) and isinstance(strips, int) and width
+            else _LONGEST_STRIP
+        )
         users: dict[int, list[tuple[int, int]]] = {}  # Input column: its (output, tap) pairs.
         for output in range(strip):
             for tap in range(row_taps):
@@ -59,7 +63,9 @@ class Depthwise(Tuned):
             channel = channels.counter * lanes
             with k.over(lines) as line:
                 taps = delinearize(line, line_taps)
-                rows = (start_of_row(k, epilogue.read, weights, (*taps, t)) for t in range(row_taps))
+                rows = (
+                    start_of_row(k, epilogue.read, weights, (*taps, t)) for t in range(row_taps)
+                )
                 factors = [(row + channel).load(lanes, mask) for row in rows]
                 for entry, column in enumerate(columns):
                     row = table[line * entries + entry].as_pointer(x.dtype)
@@ -75,12 +81,16 @@ class Depthwise(Tuned):
                 for at, size in zip(delinearize(task, grid), grid, strict=True)
             )
             with k.over(lines) as line:
-                parts = zip(outer, delinearize(line, line_taps), self.strides, self.dilations, strict=False)
+                parts = zip(
+                    outer, delinearize(line, line_taps), self.strides, self.dilations, strict=False
+                )
                 above = [at * stride + tap * gap for at, tap, stride, gap in parts]
                 for entry in range(0, entries, POINTERS_PER_VECTOR):
                     some = (columns + [0] * entries)[entry : entry + POINTERS_PER_VECTOR]
                     left = number * strip * self.strides[-1] + k.indices.lanes(some)
-                    (table + (line * entries + entry)).store(inputs.addresses((batch, *above, left)))
+                    (table + (line * entries + entry)).store(
+                        inputs.addresses((batch, *above, left))
+                    )
             channels.run(accumulate)
             with k.over(dims.minimum(strip, width - number * strip)) as output:
                 index = (batch, *outer, k.indices.name(k.number(number * strip + output), width))

@@ -121,7 +121,9 @@ class Evaluator:
         interval = max(_LONGEST_FLOAT32_SUM // inner_steps, 1)
         with k.loop(first.steps, step=interval) as start:
             total.reset()
-            inner.loop(nest.axes, element, total.add, {first: (start, (start + interval).min(first.steps))})
+            inner.loop(
+                nest.axes, element, total.add, {first: (start, (start + interval).min(first.steps))}
+            )
             wide.add(total.result().cast(FLOAT64))
         return (wide.get() if nest.lanes == 1 else wide.get().fold(combine)).cast(FLOAT32)
 

@@ -26,7 +26,9 @@ _CYCLES_PER_WALK = 20
 
 
 @generates(p.Forest)
-def forest(k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out: Strided) -> Launch:
+def forest(
+    k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out: Strided
+) -> Launch:
     x = operands[0]
     thresholds, links, trees, weights = (start_of_row(k, read, table, ()) for table in operands[1:])
     (count, features), tree_count, width = x.shape, operands[3].shape[0], operands[4].shape[1]
@@ -37,7 +39,11 @@ def forest(k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out
     row_stride, sum_stride = columns.steps * lanes, targets.steps * lanes
     copied, sums = (k.scratch(block * stride, x.dtype) for stride in (row_stride, sum_stride))
     # A walker is its node and its number. The number also finds its row, and takes its leaf.
-    walkers, rows_of, reached = k.stack(2 * _WALKERS, INT32), k.stack(_WALKERS, INT64), k.stack(_WALKERS, INT32)
+    walkers, rows_of, reached = (
+        k.stack(2 * _WALKERS, INT32),
+        k.stack(_WALKERS, INT64),
+        k.stack(_WALKERS, INT32),
+    )
 
     def enlist(active: Val, number: Val, node: Val) -> Val:
         reached[number.cast(INT64)] = walkers[2 * active] = node
@@ -69,12 +75,18 @@ def forest(k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out
                 active.set(0)
                 with k.loop(before) as i:
                     node, number = walkers[2 * i].cast(INT64), walkers[2 * i + 1]
-                    feature = rows_of[number.cast(INT64)].as_pointer(x.dtype)[links[3 * node].cast(INT64)]
+                    feature = rows_of[number.cast(INT64)].as_pointer(x.dtype)[
+                        links[3 * node].cast(INT64)
+                    ]
                     side = (feature <= thresholds[node]).cast(INT64)
                     active.set(enlist(active.get(), number, links[3 * node + 2 - side]))
             with k.loop(last, first) as tree, k.loop(rows) as i:
                 source = weights + (~reached[(tree - first) * rows + i]).cast(INT64) * width
-                total = sums + i * sum_stride + (trees[2 * tree + 1].cast(INT64) if width != op.targets else 0)
+                total = (
+                    sums
+                    + i * sum_stride
+                    + (trees[2 * tree + 1].cast(INT64) if width != op.targets else 0)
+                )
 
                 def add(mask: Val | None) -> None:
                     at = leaf.counter * leaf.lanes
@@ -84,5 +96,9 @@ def forest(k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out
                 leaf.run(add)
 
         with k.over(rows) as row, k.over(op.targets) as target:
-            k.pointer(out.start)[out.offset((task * block + row, target))] = sums[row * sum_stride + target]
-    return k.finish("forest", tasks=dims.ceildiv(count, block), cycles=count * tree_count * _CYCLES_PER_WALK)
+            k.pointer(out.start)[out.offset((task * block + row, target))] = sums[
+                row * sum_stride + target
+            ]
+    return k.finish(
+        "forest", tasks=dims.ceildiv(count, block), cycles=count * tree_count * _CYCLES_PER_WALK
+    )

@@ -1,7 +1,7 @@
 """Plans and writes a nest of loops: which axes merge, and which one runs along the vector."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from castiron.codegen import Function, Val
 from castiron.ir import dims
@@ -104,7 +104,9 @@ def _merge(shape: Shape, order: Sequence[int], probe: Shape, roots: Sequence[Ter
             last = runs[-1]
             last.axes, last.innermost, last.extent = [*last.axes, axis], symbol, last.extent * size
         else:
-            runs.append(_Run([axis], symbol, size, any(symbol not in r.symbols for r in reductions)))
+            runs.append(
+                _Run([axis], symbol, size, any(symbol not in r.symbols for r in reductions))
+            )
     return sorted(runs, key=lambda run: run.is_row)
 
 
@@ -157,5 +159,7 @@ def _jumps(offset: Dim, symbol: Symbol | None, lanes: int) -> bool:
     step = dims.coefficient(offset, symbol)
     if step is None:
         lane = Symbol.below(lanes)
-        step = dims.coefficient(dims.substitute(offset, {symbol: Symbol("block") * lanes + lane}), lane)
+        step = dims.coefficient(
+            dims.substitute(offset, {symbol: Symbol("block") * lanes + lane}), lane
+        )
     return step is None or dims.lower_bound(step) < -1 or dims.upper_bound(step) > 1

@@ -72,8 +72,12 @@ class _ProductKernel:
         fitting = min(max(k.target.private_cache_bytes // 3 // row_bytes, 64), _MOST_ROWS)
         most_tiles = fitting // op.tile.rows
         tiles = dims.ceildiv(self.rows, op.tile.rows)
-        for_balance = dims.ceildiv(_WANTED_TASKS, dims.maximum(dims.product(batch) * self.panels, 1))
-        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), dims.minimum(for_balance, tiles // 8))
+        for_balance = dims.ceildiv(
+            _WANTED_TASKS, dims.maximum(dims.product(batch) * self.panels, 1)
+        )
+        wanted = dims.maximum(
+            dims.ceildiv(tiles, most_tiles), dims.minimum(for_balance, tiles // 8)
+        )
         self.block_tiles = dims.clamp(dims.ceildiv(tiles, dims.maximum(wanted, 1)), 1, most_tiles)
         self.blocks = dims.ceildiv(tiles, self.block_tiles)
         self.table = k.scratch(most_tiles * self.taps * POINTERS_PER_VECTOR, INT64)
@@ -89,7 +93,9 @@ class _ProductKernel:
     def _locate(self, block: Dim) -> tuple[Shape, Dim, Dim]:
         """The block's batch index, its first row and its number of row tiles."""
         *batch, number = delinearize(block, (*self.batch, self.blocks))
-        first = self.k.indices.name(self.k.number(number * self.block_tiles * self.tile.rows), self.rows)
+        first = self.k.indices.name(
+            self.k.number(number * self.block_tiles * self.tile.rows), self.rows
+        )
         tiles = dims.minimum(dims.ceildiv(self.rows - first, self.tile.rows), self.block_tiles)
         return tuple(batch), first, tiles
 
@@ -112,7 +118,10 @@ class _ProductKernel:
         grid = (dims.ceildiv(self.taps, tap_step), depth_passes)
         passes, ahead = dims.product(grid), prefetch_step(tile, tiles)
         with k.over(passes) as turn, k.over(tiles) as number:
-            tap, start = (at * step for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True))
+            tap, start = (
+                at * step
+                for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True)
+            )
             taps = dims.minimum(tap_step, self.taps - tap)
             depth = dims.minimum(depth_step, self.depth - start)
             top = first + number * tile.rows
@@ -121,10 +130,17 @@ class _ProductKernel:
             upcoming = (part + taps * depth * tile.width).of(UINT8) + number * taps * depth * ahead
             sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
             table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
-            multiply(k, tile, TileWork(rows, table, taps, start, depth, part, sums, turn, upcoming, ahead))
+            multiply(
+                k,
+                tile,
+                TileWork(rows, table, taps, start, depth, part, sums, turn, upcoming, ahead),
+            )
             with k.when(k.holds(dims.equal(turn, passes - 1))), k.over(rows) as i:
                 row = k.indices.name(k.number(top + i), self.rows)
-                vectors = (panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.columns.steps))
+                vectors = (
+                    panel * tile.vectors,
+                    dims.minimum((panel + 1) * tile.vectors, self.columns.steps),
+                )
                 index = (*batch, *delinearize(row, self.row_shape))
                 self.epilogue.write_row(k, index, self.columns, vectors, sums + i * tile.width)
 

@@ -35,7 +35,9 @@ def _each_task(k: Kernel, shape: Shape) -> Iterator[Shape]:
 
 
 @generates(p.Cumulative)
-def cumulative(k: Kernel, op: p.Cumulative, read: Reader, operands: Sequence[Value], out: Strided) -> Launch:
+def cumulative(
+    k: Kernel, op: p.Cumulative, read: Reader, operands: Sequence[Value], out: Strided
+) -> Launch:
     (x,), axis = operands, op.axis
     others = (*x.shape[:axis], *x.shape[axis + 1 :])
     with _each_task(k, others) as rest:
@@ -48,7 +50,9 @@ def cumulative(k: Kernel, op: p.Cumulative, read: Reader, operands: Sequence[Val
 
 
 @generates(p.Scatter)
-def scatter(k: Kernel, op: p.Scatter, read: Reader, operands: Sequence[Value], out: Strided) -> Launch:
+def scatter(
+    k: Kernel, op: p.Scatter, read: Reader, operands: Sequence[Value], out: Strided
+) -> Launch:
     """`out` already holds the data."""
     data, updates, *indices = operands
     with k.over_all(updates.shape) as index:
@@ -56,13 +60,18 @@ def scatter(k: Kernel, op: p.Scatter, read: Reader, operands: Sequence[Value], o
         coordinates, lookups = read.addressed(data.shape, op.addressing, indices, index)
         for symbol, term in lookups.items():
             k.indices.bind(symbol, evaluate(term))
-        place, update = k.pointer(out.start) + out.offset(coordinates), evaluate(read(updates, index))
+        place, update = (
+            k.pointer(out.start) + out.offset(coordinates),
+            evaluate(read(updates, index)),
+        )
         place.store(OPERATIONS[op.combiner](place.load(), update) if op.combiner else update)
     return k.finish("scatter", tasks=1, cycles=0)
 
 
 @generates(p.NonZero)
-def nonzero(k: Kernel, op: p.NonZero, read: Reader, operands: Sequence[Value], out: Strided) -> Launch:
+def nonzero(
+    k: Kernel, op: p.NonZero, read: Reader, operands: Sequence[Value], out: Strided
+) -> Launch:
     """`out` has room for every position and one element more, which receives the count."""
     (flags,), found, count = operands, k.pointer(out.start), k.variable(0)
     axis = Axis(k, flags.size, k.target.lanes())
@@ -121,7 +130,9 @@ class _Heap:
 
 
 @generates(p.ArgSort)
-def argsort(k: Kernel, op: p.ArgSort, read: Reader, operands: Sequence[Value], out: Strided) -> Launch:
+def argsort(
+    k: Kernel, op: p.ArgSort, read: Reader, operands: Sequence[Value], out: Strided
+) -> Launch:
     """Keeps the first `count` in a heap, so picking a few of many takes one pass."""
     (x,), count = operands, k.number(op.count)
     *rows, length = x.shape
@@ -145,7 +156,9 @@ def argsort(k: Kernel, op: p.ArgSort, read: Reader, operands: Sequence[Value], o
             last = heap.at(count - done)
             heap.put(count - done, heap.at(0))
             heap.sink(last, 0, count - done)
-    return k.finish("argsort", tasks=dims.product(rows), cycles=dims.product(rows) * (length + 50 * op.count))
+    return k.finish(
+        "argsort", tasks=dims.product(rows), cycles=dims.product(rows) * (length + 50 * op.count)
+    )
 
 
 @generates(p.SuppressBoxes)

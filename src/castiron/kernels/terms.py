@@ -192,7 +192,9 @@ class Reader:
                     moved = dict(zip(axes, position, strict=True))
                     return self(operands[0], tuple(moved.get(*pair) for pair in enumerate(index)))
 
-                return Reduction(dtype, combiner, tuple(operands[0].shape[a] for a in axes), element)
+                return Reduction(
+                    dtype, combiner, tuple(operands[0].shape[a] for a in axes), element
+                )
         raise AssertionError(f"{op} cannot be computed inside another kernel")
 
     def _gather(self, op: p.Gather, operands: tuple[Value, ...], index: Shape) -> Term:

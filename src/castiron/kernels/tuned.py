@@ -37,7 +37,9 @@ class Epilogue:
         assert self.read.given is not None
         evaluate.known[self.read.given] = result
         value_out = evaluate(self.read(self.root, index))
-        access.store(k, k.pointer(self.destination.start), self.destination.offset(index), value_out, mask)
+        access.store(
+            k, k.pointer(self.destination.start), self.destination.offset(index), value_out, mask
+        )
 
     def write_row(self, k: Kernel, index: Shape, columns: Axis, part: Range, row: Pointer) -> None:
         """Write some vectors along the last axis. `row` holds them, from the first of `part` on."""

@@ -42,7 +42,9 @@ def transform_weights(weights: Array, transforms: Sequence[Transform]) -> Array:
     return points.astype(FLOAT32).reshape(-1, weights.shape[-1])
 
 
-def patch_grid(positions: Shape, transforms: Sequence[Transform], dilations: Sequence[int]) -> Shape:
+def patch_grid(
+    positions: Shape, transforms: Sequence[Transform], dilations: Sequence[int]
+) -> Shape:
     """How many patches there are on each axis. With dilation, that many patches interleave."""
     parts = zip(positions, transforms, dilations, strict=True)
     return tuple(dims.ceildiv(size, each.outputs * gap) * gap for size, each, gap in parts)
@@ -172,7 +174,9 @@ class _WinogradKernel:
                 if axis == 0:
                     values = apply(transform, [load(point) for point in points])
                 else:
-                    values = apply(transform, [(self.between[axis - 1] + at).load(lanes) for at in places])
+                    values = apply(
+                        transform, [(self.between[axis - 1] + at).load(lanes) for at in places]
+                    )
                 for point, at, value in zip(points, places, values, strict=False):
                     if axis == len(shape) - 1:
                         store(point, value)
@@ -229,7 +233,10 @@ class _WinogradKernel:
         with k.when(spoilt.get().is_nan().any(), rare=True):
             self._convolve_plainly(corner, panel)
 
-        vectors = (panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.filters.steps))
+        vectors = (
+            panel * tile.vectors,
+            dims.minimum((panel + 1) * tile.vectors, self.filters.steps),
+        )
         parts = zip(corner[1:], self.op.positions, self.outputs, self.op.dilations, strict=True)
         inside = [dims.minimum(dims.ceildiv(end - at, gap), most) for at, end, most, gap in parts]
         with k.over_all(inside) as position:

@@ -21,7 +21,9 @@ def require_all(flags: Value, problem: str) -> None:
 def _check_divisor(dividend: Value, divisor: Value) -> None:
     if is_integer(divisor.dtype):
         fine = ir.reduce("min", ~ir.equal(divisor, 0), range(divisor.rank), keepdims=False)
-        ir.require(dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size)), "integer division by zero")
+        ir.require(
+            dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size)), "integer division by zero"
+        )
 
 
 def divide(a: Value, b: Value) -> Value:

@@ -116,7 +116,9 @@ def form_of(item: Item) -> Form:
 def common_form(first: Form, second: Form) -> Form | None:
     """The form that holds values of both, if there is one."""
     if isinstance(first, OptionalForm) or isinstance(second, OptionalForm):
-        a, b = (each.content if isinstance(each, OptionalForm) else each for each in (first, second))
+        a, b = (
+            each.content if isinstance(each, OptionalForm) else each for each in (first, second)
+        )
         content = common_form(a, b) if a and b else a or b
         return OptionalForm(content) if content or not (a or b) else None
     if isinstance(first, SequenceForm) and isinstance(second, SequenceForm):
@@ -143,7 +145,9 @@ class _WiderFormsError(Exception):
 Body = Callable[[Dim, list[Item]], tuple[Sequence[Item], Sequence[Value], Dim]]
 
 
-def loop(limit: Dim, initial: Sequence[Item], body: Body, *, enter: Dim = 1) -> tuple[list[Item], list[Value]]:
+def loop(
+    limit: Dim, initial: Sequence[Item], body: Body, *, enter: Dim = 1
+) -> tuple[list[Item], list[Value]]:
     """`ir.loop` for any items. The body returns what is carried, what is scanned, and whether to go on."""
     forms = list(map(form_of, initial))
 

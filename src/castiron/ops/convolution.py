@@ -19,7 +19,9 @@ def add_bias(x: Value, bias: Value | None) -> Value:
 
 def check_operands(x: Value, weights: Value, groups: int) -> None:
     if x.rank != weights.rank or x.rank < 3:
-        raise OperandError(f"the input has rank {x.rank} and the weights {weights.rank}; both need the same, at least 3")
+        raise OperandError(
+            f"the input has rank {x.rank} and the weights {weights.rank}; both need the same, at least 3"
+        )
     if groups < 1:
         raise OperandError(f"there cannot be {groups} groups")
 
@@ -37,15 +39,21 @@ def spread(x: Value, axis: int, gap: int) -> Value:
     return ir.pad(padded, {axis: (0, 1 - gap)})
 
 
-def transposed_crops(sizes: Shape, windows: Windows, extra: Sequence[int], wanted: Shape | None) -> Pads:
+def transposed_crops(
+    sizes: Shape, windows: Windows, extra: Sequence[int], wanted: Shape | None
+) -> Pads:
     """What a transposed convolution cuts off its full result. `extra` is added at the end."""
     padding = windows.padding
     if wanted is None and not isinstance(padding, str):
         return tuple((a, b - more) for (a, b), more in zip(padding, extra, strict=True))
     crops = []
-    for axis, (size, step, span) in enumerate(zip(sizes, windows.strides, windows.spans, strict=True)):
+    for axis, (size, step, span) in enumerate(
+        zip(sizes, windows.strides, windows.spans, strict=True)
+    ):
         excess = (size - 1) * step + span + extra[axis] - (wanted[axis] if wanted else size * step)
-        before, _ = halves(dims.maximum(excess, 0), padding if isinstance(padding, str) else "more_before")
+        before, _ = halves(
+            dims.maximum(excess, 0), padding if isinstance(padding, str) else "more_before"
+        )
         crops.append((before, excess - before - extra[axis]))
     return tuple(crops)
 
@@ -60,11 +68,15 @@ def convolve_transposed(
     count, strides = x.rank - 2, windows.strides
     problem = "the input has {} channels, but the weights expect {}"
     ir.require_equal(x.shape[1], weights.shape[0], problem)
-    dilations = [gap if step == 1 else 1 for gap, step in zip(windows.dilations, strides, strict=True)]
+    dilations = [
+        gap if step == 1 else 1 for gap, step in zip(windows.dilations, strides, strict=True)
+    ]
     for axis in reversed(range(2, x.rank)):
         step = strides[axis - 2]
         weights = spread(weights, axis, windows.dilations[axis - 2] // dilations[axis - 2])
-        weights = unflatten(ir.pad(weights, {axis: (0, -weights.shape[axis] % step)}), axis, -1, step)
+        weights = unflatten(
+            ir.pad(weights, {axis: (0, -weights.shape[axis] % step)}), axis, -1, step
+        )
     # Now [groups, depth, filters, (taps, phases)...]. The phases become filters.
     weights = unflatten(weights, 0, groups, -1)
     tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
@@ -78,7 +90,10 @@ def convolve_transposed(
         tuple(max(cut, 0) // step if isinstance(cut, int) else 0 for cut in pair)
         for pair, step in zip(crops, strides, strict=True)
     ]
-    pads = {axis: (n - a, n - b) for axis, (n, (a, b)) in enumerate(zip(reaches, skipped, strict=True), 2)}
+    pads = {
+        axis: (n - a, n - b)
+        for axis, (n, (a, b)) in enumerate(zip(reaches, skipped, strict=True), 2)
+    }
     phases = ir.conv(ir.pad(x, pads), weights, [1] * count, dilations, groups)
     phases = unflatten(phases, 1, groups, *strides, filters)
     interleaved = [axis for i in range(count) for axis in (count + 3 + i, 2 + i)]
@@ -102,7 +117,9 @@ def fold_columns(columns: Value, sizes: Shape, windows: Windows) -> Value:
     padded = [size + before + after for size, (before, after) in zip(sizes, pads, strict=True)]
     places = ir.reshape(ir.iota(dims.product(padded)), padded)
     places = ir.window(places, range(len(sizes)), windows.taps, windows.strides, windows.dilations)
-    places = ir.move_axis(ir.reshape(places, [dims.product(places.shape[: len(sizes)]), taps]), 0, 1)
+    places = ir.move_axis(
+        ir.reshape(places, [dims.product(places.shape[: len(sizes)]), taps]), 0, 1
+    )
     ir.require_equal(columns.shape[2], places.shape[1], "there are {} columns, but {} windows")
     updates = unflatten(columns, 1, -1, taps)
     zeros = ir.full([*updates.shape[:2], dims.product(padded)], 0, columns.dtype)

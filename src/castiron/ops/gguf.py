@@ -53,19 +53,27 @@ def _five_bits(b: Blocks, start: int) -> Value:
 
 
 def _with_minima(b: Blocks, start: int, codes: Value, scales: Value, minima: Value) -> Value:
-    return _scaled(b.real(start), codes, scales) - _scaled(b.real(start + 2), ir.full(codes.shape, 1, INT32), minima)
+    return _scaled(b.real(start), codes, scales) - _scaled(
+        b.real(start + 2), ir.full(codes.shape, 1, INT32), minima
+    )
 
 
 def _six_bit_groups(b: Blocks, codes: Value) -> Value:
     scales, minima = (
-        ir.concat([b.bytes(at, 4) & 63, (b.bytes(12, 4) >> shift) & 15 | b.bytes(at, 4) >> 6 << 4], 1)
+        ir.concat(
+            [b.bytes(at, 4) & 63, (b.bytes(12, 4) >> shift) & 15 | b.bytes(at, 4) >> 6 << 4], 1
+        )
         for at, shift in ((4, 0), (8, 4))
     )
     return _with_minima(b, 0, codes, scales, minima)
 
 
 def _ternary(b: Blocks) -> Value:
-    digits = [(b.bytes(at, n) * 3**place & 255) * 3 >> 8 for at, n, places in ((0, 32, 5), (32, 16, 5), (48, 4, 4)) for place in range(places)]
+    digits = [
+        (b.bytes(at, n) * 3**place & 255) * 3 >> 8
+        for at, n, places in ((0, 32, 5), (32, 16, 5), (48, 4, 4))
+        for place in range(places)
+    ]
     return _scaled(b.real(52), ir.concat(digits, 1) - 1)
 
 
@@ -73,7 +81,11 @@ def _nvfp4(b: Blocks) -> Value:
     exponent, mantissa = np.divmod(np.arange(256) % 128, 8)
     halves = np.where(exponent, 8 + mantissa, 2 * mantissa) * 2.0 ** (exponent - 11)
     halves[127] = 0
-    return _scaled(ir.scalar(1, FLOAT32), _looked_up(_DOUBLED_E2M1, b.fields(4, 32, 4, 8)), _looked_up(halves, b.bytes(0, 4)))
+    return _scaled(
+        ir.scalar(1, FLOAT32),
+        _looked_up(_DOUBLED_E2M1, b.fields(4, 32, 4, 8)),
+        _looked_up(halves, b.bytes(0, 4)),
+    )
 
 
 FORMATS: dict[str, tuple[int, Callable[[Blocks], Value]]] = {  # With the bytes in a block.
@@ -85,17 +97,52 @@ FORMATS: dict[str, tuple[int, Callable[[Blocks], Value]]] = {  # With the bytes 
     "q5_1": (24, lambda b: _scaled(b.real(0), _five_bits(b, 4)) + b.real(2)),
     "q8_0": (34, lambda b: _scaled(b.real(0), b.signed(2, 32))),
     "q8_1": (36, lambda b: _scaled(b.real(0), b.signed(4, 32))),
-    "q2_k": (84, lambda b: _with_minima(b, 80, b.fields(16, 64, 2, 32), b.bytes(0, 16) & 15, b.bytes(0, 16) >> 4)),
-    "q3_k": (110, lambda b: _scaled(b.real(108), (b.fields(32, 64, 2, 32) | b.fields(0, 32, 1, 32) << 2) - 4, (b.fields(96, 8, 4, 8) | b.fields(104, 4, 2, 4) << 4) - 32)),
+    "q2_k": (
+        84,
+        lambda b: _with_minima(
+            b, 80, b.fields(16, 64, 2, 32), b.bytes(0, 16) & 15, b.bytes(0, 16) >> 4
+        ),
+    ),
+    "q3_k": (
+        110,
+        lambda b: _scaled(
+            b.real(108),
+            (b.fields(32, 64, 2, 32) | b.fields(0, 32, 1, 32) << 2) - 4,
+            (b.fields(96, 8, 4, 8) | b.fields(104, 4, 2, 4) << 4) - 32,
+        ),
+    ),
     "q4_k": (144, lambda b: _six_bit_groups(b, b.fields(16, 128, 4, 32))),
-    "q5_k": (176, lambda b: _six_bit_groups(b, b.fields(48, 128, 4, 32) | b.fields(16, 32, 1, 32) << 4)),
-    "q6_k": (210, lambda b: _scaled(b.real(208), (b.fields(0, 128, 4, 64) | b.fields(128, 64, 2, 32) << 4) - 32, b.signed(192, 16))),
+    "q5_k": (
+        176,
+        lambda b: _six_bit_groups(b, b.fields(48, 128, 4, 32) | b.fields(16, 32, 1, 32) << 4),
+    ),
+    "q6_k": (
+        210,
+        lambda b: _scaled(
+            b.real(208),
+            (b.fields(0, 128, 4, 64) | b.fields(128, 64, 2, 32) << 4) - 32,
+            b.signed(192, 16),
+        ),
+    ),
     "q8_k": (292, lambda b: _scaled(b.real(0, FLOAT32), b.signed(4, 256))),
     "iq4_nl": (18, lambda b: b.real(0) * _looked_up(_NONLINEAR, b.fields(2, 16, 4, 16))),
-    "iq4_xs": (136, lambda b: _scaled(b.real(0), _looked_up(_NONLINEAR, b.fields(8, 128, 4, 16)), (b.fields(4, 4, 4, 1) | b.fields(2, 2, 2, 1) << 4) - 32)),
+    "iq4_xs": (
+        136,
+        lambda b: _scaled(
+            b.real(0),
+            _looked_up(_NONLINEAR, b.fields(8, 128, 4, 16)),
+            (b.fields(4, 4, 4, 1) | b.fields(2, 2, 2, 1) << 4) - 32,
+        ),
+    ),
     "tq1_0": (54, _ternary),
     "tq2_0": (66, lambda b: _scaled(b.real(64), b.fields(0, 64, 2, 32) - 1)),
-    "mxfp4": (17, lambda b: _looked_up(2.0 ** (np.arange(256) - 128), b.bytes(0, 1)) * _looked_up(_DOUBLED_E2M1, b.fields(1, 16, 4, 16))),
+    "mxfp4": (
+        17,
+        lambda b: (
+            _looked_up(2.0 ** (np.arange(256) - 128), b.bytes(0, 1))
+            * _looked_up(_DOUBLED_E2M1, b.fields(1, 16, 4, 16))
+        ),
+    ),
     "nvfp4": (36, _nvfp4),
 }
 

@@ -37,7 +37,9 @@ def checked(indices: Value, size: Dim) -> Value:
         # One pass finds the index that reaches furthest, from either end. Its last bit says which.
         negative = indices < 0
         reach = ir.minimum(ir.where(negative, -1 - indices, indices), 2**62 - 1)
-        worst = ir.to_dim(ir.reduce("max", reach * 2 + ir.cast(negative, INT64), range(indices.rank)))
+        worst = ir.to_dim(
+            ir.reduce("max", reach * 2 + ir.cast(negative, INT64), range(indices.rank))
+        )
         index = dims.select(worst % 2, -1 - worst // 2, worst // 2)
         ir.require(dims.less(worst // 2, size), _OUT_OF_RANGE, index, size)
     return ir.where(indices < 0, indices + size, indices)
@@ -68,7 +70,11 @@ def _check_elements(x: Value, axis: int, indices: Value) -> tuple[Addressing, Va
     ir.require_rank(indices, x.rank, "the indices")
     for other in set(range(x.rank)) - {axis}:
         sizes = indices.shape[other], x.shape[other]
-        ir.require(dims.at_most(*sizes), f"on axis {other} the indices have size {{}}, the data {{}}", *sizes)
+        ir.require(
+            dims.at_most(*sizes),
+            f"on axis {other} the indices have size {{}}, the data {{}}",
+            *sizes,
+        )
     return along_axis(x.rank, axis), checked(indices, x.shape[axis])
 
 
@@ -76,7 +82,9 @@ def take_elements(x: Value, axis: int, indices: Value) -> Value:
     return ir.gather(x, *_check_elements(x, axis, indices))
 
 
-def put_elements(x: Value, axis: int, indices: Value, updates: Value, reduction: Reduction) -> Value:
+def put_elements(
+    x: Value, axis: int, indices: Value, updates: Value, reduction: Reduction
+) -> Value:
     addressing, indices = _check_elements(x, axis, indices)
     return _scatter(x, _with_shape(updates, indices.shape), addressing, [indices], reduction)
 
@@ -91,7 +99,9 @@ def _check_tuples(x: Value, tuples: Value, batch_rank: int) -> tuple[Addressing,
         ir.require_equal(*sizes, "the indices have a batch of {}, but the data one of {}")
     outer, inner = tuples.shape[:-1], x.shape[batch_rank + length :]
     columns = (checked(ir.pick(tuples, -1, i), x.shape[batch_rank + i]) for i in range(length))
-    spread = [ir.broadcast(ir.reshape(c, outer + (1,) * len(inner)), outer + inner) for c in columns]
+    spread = [
+        ir.broadcast(ir.reshape(c, outer + (1,) * len(inner)), outer + inner) for c in columns
+    ]
     followed = range(len(outer), len(outer) + len(inner))
     return (*range(batch_rank), *[None] * length, *followed), spread
 
@@ -154,12 +164,17 @@ def one_hot(indices: Value, depth: Dim, axis: int) -> Value:
 def checked_lengths(lengths: Value, batch: Dim, steps: Dim) -> Value:
     ir.require_equal(lengths.size, batch, "there are {} lengths for a batch of {}")
     lengths = ir.cast(ir.flatten(lengths), INT64)
-    require_all((lengths >= 0) & (lengths <= steps), "a length is negative or past the end of its sequence")
+    require_all(
+        (lengths >= 0) & (lengths <= steps), "a length is negative or past the end of its sequence"
+    )
     return lengths
 
 
 def reverse_sequences(x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
     """Reverse the first `lengths` steps of each batch entry. The lengths are in range."""
-    time, ends = positions(x.shape[time_axis], time_axis, x.rank), ir.along(lengths, batch_axis, x.rank)
+    time, ends = (
+        positions(x.shape[time_axis], time_axis, x.rank),
+        ir.along(lengths, batch_axis, x.rank),
+    )
     source = ir.broadcast(ir.where(time < ends, ends - 1 - time, time), x.shape)
     return ir.gather(x, along_axis(x.rank, time_axis), source)

@@ -60,7 +60,9 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
 
     pending = [_diagonals(*each) for each in pending]
     sizes = {
-        label: ir.broadcast_shape(*([x.shape[at.index(label)]] for x, at in pending if label in at))[0]
+        label: ir.broadcast_shape(
+            *([x.shape[at.index(label)]] for x, at in pending if label in at)
+        )[0]
         for label in counts
     }
     current, *pending = [(ir.broadcast(x, map(sizes.__getitem__, at)), at) for x, at in pending]
@@ -136,4 +138,6 @@ def determinant(x: Value) -> Value:
         return ir.Step([reduced, product * ir.where(ir.equal(best, step), pivot, -pivot)])
 
     ones = ir.full([*x.shape[:-2], 1, 1], 1, x.dtype)
-    return ir.squeeze(ir.loop(x.shape[-1], [x, ones], eliminate)[0][1] if x.shape[-1] != 0 else ones, -2, -1)
+    return ir.squeeze(
+        ir.loop(x.shape[-1], [x, ones], eliminate)[0][1] if x.shape[-1] != 0 else ones, -2, -1
+    )

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, INT64
 from castiron.ir import Dim, Value, dims
-from castiron.ir.primitives.indexing import Combiner
 from castiron.ir.primitives.contraction import identity_of
+from castiron.ir.primitives.indexing import Combiner
 from castiron.ops import indexing, shapes
 from castiron.ops.casting import is_nan
 
 
-def running(combiner: Combiner, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def running(
+    combiner: Combiner, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
     axis = ir.resolve_axis(axis, x.rank)
     x = ir.flip(x, axis) if reverse else x
     if exclusive:
@@ -52,7 +54,9 @@ def distinct_rows(rows: Value, *, sort: bool) -> Distinct:
     def refine(step: Dim, carried: list[Value]) -> ir.Step:
         """Stable sorts, from the last column to the first, give the lexicographic order."""
         column = indexing.take_unchecked(ir.pick(rows, 1, width - 1 - step), 0, carried[0])
-        return ir.Step([indexing.take_unchecked(carried[0], 0, ir.argsort(column, count, descending=False))])
+        return ir.Step(
+            [indexing.take_unchecked(carried[0], 0, ir.argsort(column, count, descending=False))]
+        )
 
     (order,) = ir.loop(width, [ir.iota(count)], refine)[0] if width != 0 else [ir.iota(count)]
     ordered = indexing.take_unchecked(rows, 0, order)
@@ -66,17 +70,23 @@ def distinct_rows(rows: Value, *, sort: bool) -> Distinct:
     if not sort:
         by_place = ir.argsort(firsts, starts.size, descending=False)
         firsts, counts = (indexing.take_unchecked(x, 0, by_place) for x in (firsts, counts))
-        runs = indexing.take_unchecked(ir.scatter(by_place, ir.iota(starts.size), (None,), by_place), 0, runs)
+        runs = indexing.take_unchecked(
+            ir.scatter(by_place, ir.iota(starts.size), (None,), by_place), 0, runs
+        )
     return Distinct(firsts, ir.scatter(order, runs, (None,), order), counts)
 
 
-def suppress(corners: Value, scores: Value, most: Dim, overlap: Value, least_score: Value | None) -> Value:
+def suppress(
+    corners: Value, scores: Value, most: Dim, overlap: Value, least_score: Value | None
+) -> Value:
     """Non-maximum suppression, as rows of (batch, class, box).
 
     `corners` are [batch, boxes, 4], any two opposite ones; `scores` are [batch, classes, boxes].
     """
     batch, classes, count = scores.shape
-    ir.require_equal(corners.shape[0], batch, "the boxes have a batch of {}, but the scores one of {}")
+    ir.require_equal(
+        corners.shape[0], batch, "the boxes have a batch of {}, but the scores one of {}"
+    )
     ir.require_equal(corners.shape[1], count, "there are {} boxes, but scores for {}")
     if least_score is not None:  # Few boxes pass, as a rule, and only they need sorting.
         scores = ir.where(scores > least_score, scores, -float("inf"))
@@ -87,10 +97,16 @@ def suppress(corners: Value, scores: Value, most: Dim, overlap: Value, least_sco
     shape = (*order.shape, 4)
     sides = ir.broadcast(ir.unsqueeze(order, -1), shape)
     opposite = ir.broadcast(ir.iota(4) ^ 2, shape)
-    own, other = ir.gather(corners, (0, None, 3), sides), ir.gather(corners, (0, None, None), sides, opposite)
+    own, other = (
+        ir.gather(corners, (0, None, 3), sides),
+        ir.gather(corners, (0, None, None), sides, opposite),
+    )
     boxes = ir.where(ir.iota(4) < 2, ir.minimum(own, other), ir.maximum(own, other))
     kept = ir.suppress_boxes(
-        shapes.merge_axes(ir.cast(boxes, FLOAT32), 0, 1), shapes.merge_axes(eligible, 0, 1), overlap, most
+        shapes.merge_axes(ir.cast(boxes, FLOAT32), 0, 1),
+        shapes.merge_axes(eligible, 0, 1),
+        overlap,
+        most,
     )
     found = ir.nonzero(ir.flatten(kept))
     image, label, _ = indexing.coordinates(found, (batch, classes, count))

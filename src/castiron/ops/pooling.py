@@ -19,7 +19,9 @@ def _windows_of(x: Value, windows: Windows, fill: float, axes: range) -> Value:
     padded = ir.pad(x, {first + i: pads[i] for i in axes}, fill)
     some = slice(axes.start, axes.stop)
     pooled = [first + i for i in axes]
-    return ir.window(padded, pooled, windows.taps[some], windows.strides[some], windows.dilations[some])
+    return ir.window(
+        padded, pooled, windows.taps[some], windows.strides[some], windows.dilations[some]
+    )
 
 
 def _pool(combiner: Combiner, x: Value, windows: Windows, fill: float) -> Value:
@@ -54,13 +56,17 @@ def sum_pool(x: Value, windows: Windows) -> Value:
 def average_pool(x: Value, windows: Windows, *, count_padding: bool) -> Value:
     sizes = x.shape[x.rank - len(windows.taps) :]
     counts = ir.scalar(1, x.dtype)
-    for i, (padding, reach) in enumerate(zip(windows.pads(sizes), windows.pads_with_overhang(sizes), strict=True)):
+    for i, (padding, reach) in enumerate(
+        zip(windows.pads(sizes), windows.pads_with_overhang(sizes), strict=True)
+    ):
         before, after = padding if count_padding else (0, 0)
         uncounted = (reach[0] - before, reach[1] - after)
         if all(dims.upper_bound(amount) <= 0 for amount in uncounted):
             counts = counts * windows.taps[i]
         else:
-            one_axis = Windows((windows.taps[i],), (windows.strides[i],), (windows.dilations[i],), (uncounted,))
+            one_axis = Windows(
+                (windows.taps[i],), (windows.strides[i],), (windows.dilations[i],), (uncounted,)
+            )
             ones = ir.full([before + sizes[i] + after], 1, x.dtype)
             counts = counts * ir.along(sum_pool(ones, one_axis), i, len(sizes))
     return sum_pool(x, windows) / counts

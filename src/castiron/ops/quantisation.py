@@ -21,7 +21,9 @@ def per_axis(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
         raise OperandError(f"the block size cannot be {block}")
     ir.require_rank(parameter, x.rank, "the scales of blocks")
     blocks = dims.ceildiv(x.shape[axis], block)
-    ir.require_equal(parameter.shape[axis], blocks, "there are {} scales along the axis, but {} blocks")
+    ir.require_equal(
+        parameter.shape[axis], blocks, "there are {} scales along the axis, but {} blocks"
+    )
     return ir.narrow(shapes.repeat(parameter, axis, block), axis, 0, x.shape[axis])
 
 
@@ -80,7 +82,9 @@ def integer_matmul(a: Value, a_zero: Value | None, b: Value, b_zero: Value | Non
     return linear.matmul(centred(a, a_zero and per_row(a_zero)), centred(b, b_zero))
 
 
-def real_matmul(a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None) -> Value:
+def real_matmul(
+    a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None
+) -> Value:
     return ir.cast(integer_matmul(a, a_zero, b, b_zero), FLOAT32) * (per_row(a_scale) * b_scale)
 
 

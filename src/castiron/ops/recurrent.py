@@ -81,7 +81,9 @@ class Gru:
         (hidden,), (gate, squash), size = states, self.activations, self.weights.shape[0]
 
         def recur(x: Value, first: int, count: int) -> list[Value]:
-            weights, bias = (ir.narrow(w, -1, first * size, count * size) for w in (self.weights, self.bias))
+            weights, bias = (
+                ir.narrow(w, -1, first * size, count * size) for w in (self.weights, self.bias)
+            )
             return shapes.split_evenly(ir.matmul(x, weights) + bias, 1, count)
 
         given = shapes.split_evenly(projected, 1, 3)

@@ -61,9 +61,17 @@ def resize(x: Value, axes: dict[int, Axis], method: Method) -> Value:
     for axis, target in sorted(axes.items(), reverse=True):
         size = ir.known(x.shape[axis])
         exact = target.scale is None or _is_exact(target, size)
-        if exact and target.size == size and not target.crop and method.alignment != "tf_half_pixel_for_nn":
+        if (
+            exact
+            and target.size == size
+            and not target.crop
+            and method.alignment != "tf_half_pixel_for_nn"
+        ):
             continue
-        ir.require(dims.any_of(dims.less(0, size), dims.is_zero(target.size)), "cannot enlarge an empty axis")
+        ir.require(
+            dims.any_of(dims.less(0, size), dims.is_zero(target.size)),
+            "cannot enlarge an empty axis",
+        )
         factor = dims.floordiv(target.size, size)
         if exact and isinstance(factor, int) and factor * size == target.size and _repeats(method):
             x = shapes.repeat(x, axis, factor)
@@ -74,7 +82,11 @@ def resize(x: Value, axes: dict[int, Axis], method: Method) -> Value:
             inside.append(ir.along((places >= 0) & (places <= size - 1), axis, x.rank))
     for flags in inside:
         x = ir.where(flags, x, method.outside_value)
-    return x if x.dtype == dtype else ir.cast(ir.clamp(arithmetic.nearest_even(x), *value_range(dtype)), dtype)
+    return (
+        x
+        if x.dtype == dtype
+        else ir.cast(ir.clamp(arithmetic.nearest_even(x), *value_range(dtype)), dtype)
+    )
 
 
 def _is_exact(target: Axis, size: Dim) -> bool:
@@ -86,7 +98,10 @@ def _repeats(method: Method) -> bool:
     """Whether enlarging by a whole factor just repeats each element."""
     centred = "half_pixel" in method.alignment and not method.alignment.startswith("tf")
     to_nearest = method.rounding.startswith("round")
-    from_corner = method.alignment in ("asymmetric", "tf_half_pixel_for_nn") and method.rounding in ("floor", "by_scale")
+    from_corner = method.alignment in (
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+    ) and method.rounding in ("floor", "by_scale")
     return method.filter == "nearest" and (from_corner or (centred and to_nearest))
 
 
@@ -127,13 +142,19 @@ def _resample(x: Value, axis: int, places: Value, target: Axis, method: Method) 
         upwards = method.rounding in ("ceil", "round_prefer_floor")
         nearest = ir.cast(ir.elementwise("ceil" if upwards else "floor", places + shift), INT64)
         if method.rounding == "by_scale":
-            nearest = nearest + ir.cast((ir.floor(places) < places) & dims.less(target.size, size), INT64)
+            nearest = nearest + ir.cast(
+                (ir.floor(places) < places) & dims.less(target.size, size), INT64
+            )
         return take_unchecked(x, axis, ir.clamp(nearest, 0, size - 1))
 
     radius: Dim = RADII[method.filter]
     squeeze = ir.scalar(1, FLOAT64)
     if method.antialias:  # The filter widens as much as the image shrinks.
-        scale = ir.cast(target.scale, FLOAT64) if target.scale else ir.scalar(target.size, FLOAT64) / size
+        scale = (
+            ir.cast(target.scale, FLOAT64)
+            if target.scale
+            else ir.scalar(target.size, FLOAT64) / size
+        )
         squeeze = ir.where(scale > 0, ir.minimum(scale, 1), 1)
         radius = ir.as_size(ir.to_dim(ir.cast(ir.elementwise("ceil", radius / squeeze), INT64)))
     neighbours, distances = neighbours_of(places, radius)

@@ -45,7 +45,12 @@ def weighted_taps(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
         ir.require(dims.less(0, size), "cannot sample an empty image")
 
     def spread(values: Value, axis: int) -> Value:
-        return ir.reshape(values, ir.replaced((*values.shape[:-1], *[1] * (count + 1)), values.rank - 1 + axis, values.shape[-1]))
+        return ir.reshape(
+            values,
+            ir.replaced(
+                (*values.shape[:-1], *[1] * (count + 1)), values.rank - 1 + axis, values.shape[-1]
+            ),
+        )
 
     indices = [spread(ir.unsqueeze(batch, -1), 0)]
     weight, inside = ir.scalar(1, image.dtype), ir.scalar(True, BOOL)
@@ -61,14 +66,22 @@ def weighted_taps(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
 
 def sample(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
     """[samples..., channels]."""
-    return ir.reduce("add", weighted_taps(image, batch, axes), range(-1 - len(axes), -1), keepdims=False)
+    return ir.reduce(
+        "add", weighted_taps(image, batch, axes), range(-1 - len(axes), -1), keepdims=False
+    )
 
 
-def grid_sample(x: Value, grid: Value, filter: Filter, border: Border, *, align_corners: bool) -> Value:
+def grid_sample(
+    x: Value, grid: Value, filter: Filter, border: Border, *, align_corners: bool
+) -> Value:
     """`grid` is [batch, samples..., axes], from -1 to 1, with the last spatial axis first."""
     ir.require_rank(grid, x.rank, "the grid")
-    ir.require_equal(grid.shape[-1], x.rank - 2, "the grid has {} coordinates, but the input {} spatial axes")
-    ir.require_equal(grid.shape[0], x.shape[0], "the grid has a batch of {}, but the input one of {}")
+    ir.require_equal(
+        grid.shape[-1], x.rank - 2, "the grid has {} coordinates, but the input {} spatial axes"
+    )
+    ir.require_equal(
+        grid.shape[0], x.shape[0], "the grid has a batch of {}, but the input one of {}"
+    )
     axes = []
     for axis, size in enumerate(x.shape[2:]):
         unit = (ir.pick(grid, -1, x.rank - 3 - axis) + 1) * 0.5
@@ -82,23 +95,43 @@ def grid_sample(x: Value, grid: Value, filter: Filter, border: Border, *, align_
                 at = ir.absolute(at + margin - arithmetic.nearest_even(turns) * 2 * length) - margin
             return at if border == "zeros" else ir.clamp(at, 0, size - 1)
 
-        taps = taps_at(places if filter == "cubic" else confine(places), size, filter, zeros=border == "zeros")
+        taps = taps_at(
+            places if filter == "cubic" else confine(places), size, filter, zeros=border == "zeros"
+        )
         if filter == "cubic":
-            taps = Taps(ir.cast(confine(ir.cast(taps.indices, grid.dtype)), INT64), taps.weights, taps.inside)
+            taps = Taps(
+                ir.cast(confine(ir.cast(taps.indices, grid.dtype)), INT64),
+                taps.weights,
+                taps.inside,
+            )
         axes.append(taps)
     image = ir.cast(ir.move_axis(x, 1, -1), grid.dtype if x.dtype.kind != "f" else x.dtype)
-    return ir.cast(ir.move_axis(sample(image, positions(x.shape[0], 0, x.rank - 1), axes), -1, 1), x.dtype)
+    return ir.cast(
+        ir.move_axis(sample(image, positions(x.shape[0], 0, x.rank - 1), axes), -1, 1), x.dtype
+    )
 
 
 def align_regions(
-    x: Value, boxes: Value, batch: Value, bins: tuple[int, int], samples: int, *, least_size: float | None, average: bool
+    x: Value,
+    boxes: Value,
+    batch: Value,
+    bins: tuple[int, int],
+    samples: int,
+    *,
+    least_size: float | None,
+    average: bool,
 ) -> Value:
     """Pool each box (x1, y1, x2, y2) into bins. With 0 `samples`, a bin takes one for each pixel."""
     image, batch = ir.move_axis(x, 1, -1), indexing.checked(batch, x.shape[0])
     ir.require_equal(batch.size, boxes.shape[0], "there are {} batch indices for {} boxes")
     starts = [ir.pick(boxes, 1, side) for side in (1, 0)]
-    lengths = [ir.pick(boxes, 1, side + 2) - start for side, start in zip((1, 0), starts, strict=True)]
-    steps = [(n if least_size is None else ir.maximum(n, least_size)) / count for n, count in zip(lengths, bins, strict=True)]
+    lengths = [
+        ir.pick(boxes, 1, side + 2) - start for side, start in zip((1, 0), starts, strict=True)
+    ]
+    steps = [
+        (n if least_size is None else ir.maximum(n, least_size)) / count
+        for n, count in zip(lengths, bins, strict=True)
+    ]
 
     def pool(first: Dim, count: Dim, grid: Sequence[Dim]) -> Value:
         def some(values: Value) -> Value:
@@ -110,19 +143,29 @@ def align_regions(
             cell = ir.cast(positions(bins[axis], 1 + axis, 5), x.dtype)
             places = some(starts[axis]) + (cell + within) * some(steps[axis])
             taps = taps_at(ir.clamp(places, 0, size - 1), size, zeros=False)
-            axes.append(Taps(taps.indices, taps.weights, ir.unsqueeze((places >= -1) & (places <= size), -1)))
+            axes.append(
+                Taps(
+                    taps.indices, taps.weights, ir.unsqueeze((places >= -1) & (places <= size), -1)
+                )
+            )
         values = weighted_taps(image, some(batch), axes)
         pooled = ir.reduce("add" if average else "max", values, range(3, 7), keepdims=False)
         area = grid[0] * grid[1]
         return ir.where(dims.is_zero(area), 0, pooled / area if average else pooled)
 
     def pool_one(number: Dim, _: list[Value]) -> ir.Step:
-        counts = (ir.cast(ir.elementwise("ceil", ir.pick(step, 0, number)), INT64) for step in steps)
+        counts = (
+            ir.cast(ir.elementwise("ceil", ir.pick(step, 0, number)), INT64) for step in steps
+        )
         grid = [ir.as_size(ir.to_dim(ir.maximum(count, 0))) for count in counts]
         return ir.Step([], [ir.squeeze(pool(number, 1, grid), 0)])
 
     count = boxes.shape[0]
-    pooled = pool(0, count, [samples or 1] * 2) if samples or count == 0 else ir.loop(count, [], pool_one)[1][0]
+    pooled = (
+        pool(0, count, [samples or 1] * 2)
+        if samples or count == 0
+        else ir.loop(count, [], pool_one)[1][0]
+    )
     return ir.move_axis(pooled, -1, 1)
 
 
@@ -149,12 +192,20 @@ def max_pool_regions(x: Value, boxes: Value, batch: Value, bins: tuple[int, int]
 
 
 def convolve_deformed(
-    x: Value, weights: Value, offsets: Value, mask: Value | None, windows: Windows, groups: int, offset_groups: int
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    mask: Value | None,
+    windows: Windows,
+    groups: int,
+    offset_groups: int,
 ) -> Value:
     """`offsets` are [batch, offset groups * taps * axes, positions...], and move each tap."""
     count, batch, pads = x.rank - 2, x.shape[0], windows.pads(x.shape[2:])
     taps = dims.product(windows.taps)
-    padded = (size + before + after for size, (before, after) in zip(x.shape[2:], pads, strict=True))
+    padded = (
+        size + before + after for size, (before, after) in zip(x.shape[2:], pads, strict=True)
+    )
     sizes = list(map(ir.window_count, padded, windows.taps, windows.strides, windows.dilations))
     # Each offset group is an image of its own. Samples are [images, taps, positions...].
     images = ir.move_axis(merge_axes(unflatten(x, 1, offset_groups, -1), 0, 1), 1, -1)

@@ -90,7 +90,9 @@ TensorList: TypeAlias = Listed | Packed
 
 def _row(start: Dim, element: Value) -> Value:
     if element.rank > MAX_ELEMENT_RANK:
-        raise ModelError(f"a tensor in a sequence has rank {element.rank}; the limit is {MAX_ELEMENT_RANK}")
+        raise ModelError(
+            f"a tensor in a sequence has rank {element.rank}; the limit is {MAX_ELEMENT_RANK}"
+        )
     ones = [1] * (MAX_ELEMENT_RANK - element.rank)
     return ir.unsqueeze(ir.from_dims([start, element.rank, *element.shape, *ones]), 0)
 
@@ -124,7 +126,9 @@ def _splice(sequence: TensorList, position: Dim, removed: int, new: Value | None
     added = [] if new is None else [new]
     if isinstance(sequence, Listed) and isinstance(position, int):
         elements = sequence.elements
-        return Listed(sequence.dtype, (*elements[:position], *added, *elements[position + removed :]))
+        return Listed(
+            sequence.dtype, (*elements[:position], *added, *elements[position + removed :])
+        )
     old = sequence.packed()
     position = ir.known(position)
     at_end = position == ir.known(old.length)
@@ -133,7 +137,9 @@ def _splice(sequence: TensorList, position: Dim, removed: int, new: Value | None
     start, end = (old.data.size if at_end else old.start_of(position + n) for n in (0, removed))
     after = dims.maximum(old.length - position - removed, 0)
     growth = dims.total(x.size for x in added) - (end - start)
-    moved = ir.narrow(old.table, 0, position + removed, after) + ir.where(ir.equal(ir.iota(ELEMENT_WORDS), Element.START), growth, 0)
+    moved = ir.narrow(old.table, 0, position + removed, after) + ir.where(
+        ir.equal(ir.iota(ELEMENT_WORDS), Element.START), growth, 0
+    )
     rows = [ir.narrow(old.table, 0, 0, position), *(_row(start, x) for x in added), moved]
     rest = ir.narrow(old.data, 0, end, dims.maximum(old.data.size - end, 0))
     data = ir.concat([ir.narrow(old.data, 0, 0, start), *map(ir.flatten, added), rest], 0)
@@ -151,8 +157,15 @@ def _places(lengths: Value, outer: Dim, total: Dim, inner: Dim) -> Value:
     """Where each element of [outer, total, inner] is, once cut into `lengths` and laid end to end."""
     starts = ir.cumulative("add", lengths, 0) - lengths
     owners = _owners(starts, total)
-    start, length = (ir.along(indexing.take_unchecked(x, 0, owners), 1, 3) for x in (starts, lengths))
-    line = start * outer + shapes.positions(outer, 0, 3) * length + shapes.positions(total, 1, 3) - start
+    start, length = (
+        ir.along(indexing.take_unchecked(x, 0, owners), 1, 3) for x in (starts, lengths)
+    )
+    line = (
+        start * outer
+        + shapes.positions(outer, 0, 3) * length
+        + shapes.positions(total, 1, 3)
+        - start
+    )
     return line * inner + shapes.positions(inner, 2, 3)
 
 
@@ -163,8 +176,12 @@ def concatenate(sequence: TensorList, axis: int, *, new_axis: bool) -> Value:
     first = sequence.shape_at(0)
     axis = ir.resolve_axis(axis, len(first) + new_axis)
     columns = ir.iota(ELEMENT_WORDS)
-    free = ir.equal(columns, Element.START) | ir.equal(columns, -1 if new_axis else Element.SIZES + axis)
-    alike = ir.reduce("min", free | ir.equal(sequence.table, ir.narrow(sequence.table, 0, 0, 1)), [0, 1])
+    free = ir.equal(columns, Element.START) | ir.equal(
+        columns, -1 if new_axis else Element.SIZES + axis
+    )
+    alike = ir.reduce(
+        "min", free | ir.equal(sequence.table, ir.narrow(sequence.table, 0, 0, 1)), [0, 1]
+    )
     ir.require(ir.to_dim(alike), "cannot join tensors of different shapes")
     if new_axis:
         return ir.move_axis(ir.reshape(sequence.data, [sequence.length, *first]), 0, axis)
@@ -172,7 +189,9 @@ def concatenate(sequence: TensorList, axis: int, *, new_axis: bool) -> Value:
     total = ir.as_size(ir.to_dim(ir.reduce("add", lengths, [0])))
     outer, data = dims.product(first[:axis]), sequence.data
     if outer != 1:
-        data = ir.gather(data, (None,), _places(lengths, outer, total, dims.product(first[axis + 1 :])))
+        data = ir.gather(
+            data, (None,), _places(lengths, outer, total, dims.product(first[axis + 1 :]))
+        )
     return ir.reshape(data, ir.replaced(first, axis, total))
 
 
@@ -180,18 +199,30 @@ def split(x: Value, axis: int, lengths: Value, *, keep_axis: bool = True) -> Ten
     axis = ir.resolve_axis(axis, x.rank)
     if (listed := ir.known_dims(lengths)) is not None:
         parts = shapes.split(x, axis, list(listed))
-        return Listed(x.dtype, tuple(part if keep_axis else ir.squeeze(part, axis) for part in parts))
+        return Listed(
+            x.dtype, tuple(part if keep_axis else ir.squeeze(part, axis) for part in parts)
+        )
     total, lengths = x.shape[axis], ir.cast(lengths, INT64)
     within = ir.reduce("min", (lengths >= 0) & (lengths <= total), [0])
-    ir.require(ir.to_dim(within & ir.equal(ir.reduce("add", lengths, [0]), total)), "the parts do not add up to the axis")
+    ir.require(
+        ir.to_dim(within & ir.equal(ir.reduce("add", lengths, [0]), total)),
+        "the parts do not add up to the axis",
+    )
     outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
     data = ir.flatten(x)
     if outer != 1:
-        data = ir.scatter(data, ir.reshape(x, [outer, total, inner]), (None,), _places(lengths, outer, total, inner))
+        data = ir.scatter(
+            data,
+            ir.reshape(x, [outer, total, inner]),
+            (None,),
+            _places(lengths, outer, total, inner),
+        )
     shape = ir.replaced(x.shape, axis, *[0] * keep_axis)
     starts = (ir.cumulative("add", lengths, 0) - lengths) * (outer * inner)
     columns = ir.iota(ELEMENT_WORDS)
-    table = ir.where(ir.equal(columns, Element.START), ir.unsqueeze(starts, 1), _row(0, ir.full(shape, 0, INT64)))
+    table = ir.where(
+        ir.equal(columns, Element.START), ir.unsqueeze(starts, 1), _row(0, ir.full(shape, 0, INT64))
+    )
     if not keep_axis:
         return Packed(data, table, join_shapes([shape]))
     table = ir.where(ir.equal(columns, Element.SIZES + axis), ir.unsqueeze(lengths, 1), table)

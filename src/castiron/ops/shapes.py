@@ -55,7 +55,11 @@ def slice_axes(x: Value, ranges: Mapping[int, tuple[Dim, Dim, Dim]]) -> Value:
 
 def _slice(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:
     ir.require(1 - dims.is_zero(step), "the step of a slice must not be 0")
-    step = dims.clamp(step, -MAX_DIM, MAX_DIM) if not isinstance(step, int) else max(-_FAR, min(step, _FAR))
+    step = (
+        dims.clamp(step, -MAX_DIM, MAX_DIM)
+        if not isinstance(step, int)
+        else max(-_FAR, min(step, _FAR))
+    )
     backwards = dims.less(step, 0)
 
     def position(at: Dim, low: Dim, high: Dim) -> Dim:
@@ -104,7 +108,9 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 def tile(x: Value, repeats: Sequence[Dim]) -> Value:
     if len(repeats) != x.rank:
         raise OperandError(f"{len(repeats)} repeats do not suit rank {x.rank}")
-    pairs = [(ir.as_size(count, "a repeat"), size) for count, size in zip(repeats, x.shape, strict=True)]
+    pairs = [
+        (ir.as_size(count, "a repeat"), size) for count, size in zip(repeats, x.shape, strict=True)
+    ]
     spread = ir.unsqueeze(x, *range(0, 2 * x.rank, 2))
     stretched = ir.broadcast(spread, [size for pair in pairs for size in pair])
     return ir.reshape(stretched, [count * size for count, size in pairs])
@@ -121,12 +127,16 @@ def unflatten(x: Value, axis: int, *sizes: Dim) -> Value:
     """Split one axis into several, of which one may be -1."""
     axis = ir.resolve_axis(axis, x.rank)
     rest = dims.floordiv(x.shape[axis], dims.product(size for size in sizes if size != -1))
-    return ir.reshape(x, ir.replaced(x.shape, axis, *(rest if size == -1 else size for size in sizes)))
+    return ir.reshape(
+        x, ir.replaced(x.shape, axis, *(rest if size == -1 else size for size in sizes))
+    )
 
 
 def merge_axes(x: Value, first: int, last: int) -> Value:
     first, last = first % x.rank, last % x.rank
-    return ir.reshape(x, [*x.shape[:first], dims.product(x.shape[first : last + 1]), *x.shape[last + 1 :]])
+    return ir.reshape(
+        x, [*x.shape[:first], dims.product(x.shape[first : last + 1]), *x.shape[last + 1 :]]
+    )
 
 
 def positions(size: Dim, axis: int, rank: int) -> Value:

@@ -28,7 +28,9 @@ def transform(real: Value, imaginary: Value | None, bins: Dim) -> Complex:
         cos, sin = _unit(shapes.positions(length, 0, 2) * ir.iota(bins), length, real.dtype)
         if imaginary is None:
             return ir.matmul(real, cos), ir.matmul(real, sin)
-        return ir.matmul(real, cos) - ir.matmul(imaginary, sin), ir.matmul(real, sin) + ir.matmul(imaginary, cos)
+        return ir.matmul(real, cos) - ir.matmul(imaginary, sin), ir.matmul(real, sin) + ir.matmul(
+            imaginary, cos
+        )
     x = real, imaginary or ir.full(real.shape, 0, real.dtype)
     if isinstance(length, int) and length.bit_count() == 1:
         result = _by_halving(x, length.bit_length() - 1)
@@ -52,7 +54,9 @@ def _by_halving(x: Complex, stages: Dim) -> Complex:
 
         def read(offset: Dim) -> Complex:
             index = ir.broadcast(source + offset, shape)
-            real, imaginary = (ir.gather(part, (*range(len(shape) - 1), None), index) for part in carried)
+            real, imaginary = (
+                ir.gather(part, (*range(len(shape) - 1), None), index) for part in carried
+            )
             return real, imaginary
 
         twiddle = ir.gather(roots[0], (None,), turn), ir.gather(roots[1], (None,), turn)
@@ -71,8 +75,12 @@ def _by_convolution(x: Complex) -> Complex:
     distance = ir.minimum(ir.iota(size), size - ir.iota(size))
     chirp = _unit(distance * distance, 2 * length, x[0].dtype)
     padded = ir.pad(x[0], {last: (0, size - length)}), ir.pad(x[1], {last: (0, size - length)})
-    spectrum = _times(_by_halving(_times(padded, chirp), stages), _by_halving((chirp[0], -chirp[1]), stages))
-    imaginary, real = _by_halving((spectrum[1], spectrum[0]), stages)  # Swapping the parts inverts it.
+    spectrum = _times(
+        _by_halving(_times(padded, chirp), stages), _by_halving((chirp[0], -chirp[1]), stages)
+    )
+    imaginary, real = _by_halving(
+        (spectrum[1], spectrum[0]), stages
+    )  # Swapping the parts inverts it.
     return _times((real / size, imaginary / size), chirp)
 
 

@@ -52,7 +52,9 @@ class Votes:
     weights: Array
 
 
-def predict(x: Value, trees: Trees, votes: Votes, leaves: int, targets: int, aggregate: Aggregate) -> Value:
+def predict(
+    x: Value, trees: Trees, votes: Votes, leaves: int, targets: int, aggregate: Aggregate
+) -> Value:
     """[rows, targets], in the dtype of `x`."""
     owners = _owners(trees, leaves)
     for name, values, end in (("leaf", votes.leaves, leaves), ("target", votes.targets, targets)):
@@ -61,7 +63,11 @@ def predict(x: Value, trees: Trees, votes: Votes, leaves: int, targets: int, agg
     if trees.features.min(initial=0) < 0:
         raise ModelError("a node tests a negative feature")
     needed = int(trees.features.max(initial=-1)) + 1
-    ir.require(dims.at_most(needed, x.shape[1]), f"the trees need {needed} features, but there are {{}}", x.shape[1])
+    ir.require(
+        dims.at_most(needed, x.shape[1]),
+        f"the trees need {needed} features, but there are {{}}",
+        x.shape[1],
+    )
     thresholds, links = _comparisons(trees, x.dtype, needed)
     x = ir.narrow(x, 1, 0, needed)
     if links[:, 0].max(initial=-1) >= needed:  # In the second copy, NaN is below every threshold.
@@ -70,14 +76,23 @@ def predict(x: Value, trees: Trees, votes: Votes, leaves: int, targets: int, agg
     # In boosting, each tree serves one target, and its leaves need just one weight.
     firsts = np.zeros(len(trees.roots), INT64)
     firsts[owners[votes.leaves]] = votes.targets
-    narrow = owners.min(initial=0) >= 0 and bool((firsts[owners[votes.leaves]] == votes.targets).all())
-    combiner: Literal["min", "max", "add"] = "min" if aggregate == "MIN" else "max" if aggregate == "MAX" else "add"
+    narrow = owners.min(initial=0) >= 0 and bool(
+        (firsts[owners[votes.leaves]] == votes.targets).all()
+    )
+    combiner: Literal["min", "max", "add"] = (
+        "min" if aggregate == "MIN" else "max" if aggregate == "MAX" else "add"
+    )
     nothing = identity_of(combiner, x.dtype)
     table = np.full((max(leaves, 1), 1 if narrow else targets), nothing, x.dtype)
     combine = {"min": np.minimum, "max": np.maximum, "add": np.add}[combiner]
     combine.at(table, (votes.leaves, votes.targets * (not narrow)), votes.weights.astype(x.dtype))
     starts = np.stack([trees.roots, firsts * narrow], 1).astype(INT32)
-    tables = (np.append(thresholds, x.dtype.type(0)), np.vstack([links, [0, 0, 0]]).astype(INT32), starts, table)
+    tables = (
+        np.append(thresholds, x.dtype.type(0)),
+        np.vstack([links, [0, 0, 0]]).astype(INT32),
+        starts,
+        table,
+    )
     result = ir.builder().emit(Forest(combiner, targets), x, *map(ir.constant, tables))
     if combiner != "add":
         return ir.where(ir.equal(result, nothing), 0, result)
@@ -93,7 +108,11 @@ def _owners(trees: Trees, leaves: int) -> Array:
     owners = np.full(count + leaves, -1)  # Leaves are indexed from the end.
     owners[trees.roots] = np.arange(len(trees.roots))
     parents = np.bincount(children[children >= 0], minlength=count)
-    ready, visited, shared = np.flatnonzero(parents == 0), 0, len(set(trees.roots)) < len(trees.roots)
+    ready, visited, shared = (
+        np.flatnonzero(parents == 0),
+        0,
+        len(set(trees.roots)) < len(trees.roots),
+    )
     while len(ready):
         below, above = children[ready].ravel(), np.repeat(owners[ready], 2)
         shared |= bool(((owners[below] >= 0) & (owners[below] != above)).any())
@@ -122,7 +141,10 @@ def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array,
     upwards = np.isin(tests, (Test.GTE, Test.GT))
     thresholds = np.where(np.isin(tests, (Test.LT, Test.GTE)), below, at_most)
     nan_goes_low = trees.nan_is_true != upwards
-    low, high = np.where(upwards, trees.if_false, trees.if_true), np.where(upwards, trees.if_true, trees.if_false)
+    low, high = (
+        np.where(upwards, trees.if_false, trees.if_true),
+        np.where(upwards, trees.if_true, trees.if_false),
+    )
     links = np.stack([trees.features + feature_count * nan_goes_low, low, high], 1)
 
     added: list[tuple[float, int, int, int]] = []
@@ -138,7 +160,10 @@ def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array,
             return outside
         middle = len(values) // 2
         (upper,), (lower,) = _bounds(values[middle : middle + 1], dtype)
-        smaller, larger = (search(feature, part, inside, outside) for part in (values[:middle], values[middle + 1 :]))
+        smaller, larger = (
+            search(feature, part, inside, outside)
+            for part in (values[:middle], values[middle + 1 :])
+        )
         return node(upper, feature, node(lower, feature, smaller, inside), larger)
 
     for i in np.flatnonzero(tests >= Test.EQ):
@@ -146,8 +171,18 @@ def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array,
         if values is None:
             raise ModelError("there are fewer sets than nodes that test membership")
         yes, no = trees.if_true[i], trees.if_false[i]
-        found = search(trees.features[i], np.unique(values).astype(FLOAT64), *((no, yes) if tests[i] == Test.NEQ else (yes, no)))
+        found = search(
+            trees.features[i],
+            np.unique(values).astype(FLOAT64),
+            *((no, yes) if tests[i] == Test.NEQ else (yes, no)),
+        )
         thresholds[i] = np.inf  # Only NaN is not at most this.
-        links[i] = trees.features[i], found, yes if trees.nan_is_true[i] or tests[i] == Test.NEQ else no
+        links[i] = (
+            trees.features[i],
+            found,
+            yes if trees.nan_is_true[i] or tests[i] == Test.NEQ else no,
+        )
     extra = np.array(added, FLOAT64).reshape(-1, 4)
-    return np.concatenate([thresholds, extra[:, 0].astype(dtype)]), np.concatenate([links, extra[:, 1:].astype(INT64)])
+    return np.concatenate([thresholds, extra[:, 0].astype(dtype)]), np.concatenate(
+        [links, extra[:, 1:].astype(INT64)]
+    )

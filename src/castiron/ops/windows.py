@@ -32,7 +32,9 @@ class Windows:
 
     def pads_with_overhang(self, sizes: Shape) -> Pads:
         pads = []
-        for n, step, span, (before, after) in zip(sizes, self.strides, self.spans, self.pads(sizes), strict=True):
+        for n, step, span, (before, after) in zip(
+            sizes, self.strides, self.spans, self.pads(sizes), strict=True
+        ):
             if self.overhang and step > 1:
                 last = dims.ceildiv(n + before + after - span, step)
                 last -= dims.at_most(n + before, last * step)

@@ -7,8 +7,8 @@ from castiron import ir
 from castiron.base.dtypes import is_float
 from castiron.ir import Region, Value
 from castiron.ir.primitives import Elementwise, Reduce
-from castiron.passes.patterns import less_its_maximum, operands
 from castiron.ir.rewriting import Uses, rewrite
+from castiron.passes.patterns import less_its_maximum, operands
 
 _ElementwiseRule = Callable[..., Value | None]
 _RULES: dict[str, list[_ElementwiseRule]] = {}
@@ -24,7 +24,9 @@ def simplify(graph: Region) -> None:
     rewrite(graph, apply_rules)
 
 
-def rewrites(operation: str, *, commutative: bool = False) -> Callable[[_ElementwiseRule], _ElementwiseRule]:
+def rewrites(
+    operation: str, *, commutative: bool = False
+) -> Callable[[_ElementwiseRule], _ElementwiseRule]:
     def register(rule: _ElementwiseRule) -> _ElementwiseRule:
         _RULES.setdefault(operation, []).extend([rule, lambda a, b: rule(b, a)][: 1 + commutative])
         return rule
@@ -70,7 +72,11 @@ def expand_small_power(x: Value, exponent: Value) -> Value | None:
 @rewrites("add", commutative=True)
 def complement_erf(x: Value, one: Value) -> Value | None:
     """As in GELU. This has no division, and nothing cancels for negative numbers."""
-    return ir.elementwise("erfc", -found[0]) if ir.uniform_value(one) == 1 and (found := operands(x, "erf")) else None
+    return (
+        ir.elementwise("erfc", -found[0])
+        if ir.uniform_value(one) == 1 and (found := operands(x, "erf"))
+        else None
+    )
 
 
 @rewrites("log")

@@ -117,5 +117,7 @@ def check_shape(wanted: Placeholder, array: Array, kind: str = "input") -> Array
         fits = fits and (size == expected or type(expected) is not int)
     if not fits:
         listed = ", ".join("?" if size is None else repr(size) for size in shape)
-        raise InputError(f"{kind} {wanted.name!r} must have shape [{listed}], not {list(array.shape)}")
+        raise InputError(
+            f"{kind} {wanted.name!r} must have shape [{listed}], not {list(array.shape)}"
+        )
     return array

@@ -53,7 +53,9 @@ class Host:
 def _compute(call: HostCall, words: Any) -> list[Array]:
     from castiron.runtime import host_functions
 
-    unknown = [(i, axis) for i, p in enumerate(call.results) for axis, n in enumerate(p.shape) if n is None]
+    unknown = [
+        (i, axis) for i, p in enumerate(call.results) for axis, n in enumerate(p.shape) if n is None
+    ]
     given = (words[position] for position in count(len(unknown)))
     operands = [_read(port, given) for port in call.operands]
     try:

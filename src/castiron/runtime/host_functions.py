@@ -47,7 +47,9 @@ def full_match(texts: Array, *, pattern: str) -> Results:
 
 
 def split(texts: Array, *, delimiter: str, most: int) -> Results:
-    return _padded_rows([text.split(delimiter or None, most) if text else [] for text in texts.flat], texts.shape)
+    return _padded_rows(
+        [text.split(delimiter or None, most) if text else [] for text in texts.flat], texts.shape
+    )
 
 
 def _padded_rows(rows: list[list[str]], shape: tuple[int, ...], fill: str = "") -> Results:
@@ -56,7 +58,9 @@ def _padded_rows(rows: list[list[str]], shape: tuple[int, ...], fill: str = "") 
     return padded.reshape(*shape, width), np.reshape([len(row) for row in rows], shape)
 
 
-def normalise(texts: Array, *, stopwords: tuple[str, ...], case_sensitive: bool, change: str) -> Results:
+def normalise(
+    texts: Array, *, stopwords: tuple[str, ...], case_sensitive: bool, change: str
+) -> Results:
     fold = str if case_sensitive else str.lower
     dropped = set(map(fold, stopwords))
     cased = {"LOWER": str.lower, "UPPER": str.upper}.get(change, str)

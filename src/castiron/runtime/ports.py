@@ -15,13 +15,17 @@ from castiron.base.strings import StringTable
 
 def is_plain(placeholder: Placeholder) -> bool:
     """Whether it crosses as it is."""
-    return not placeholder.containers and placeholder.dtype != OBJECT and placeholder.shape is not None
+    return (
+        not placeholder.containers and placeholder.dtype != OBJECT and placeholder.shape is not None
+    )
 
 
 def encode(
     ports: Mapping[Hashable, Port], values: Mapping[str, Any], strings: StringTable
 ) -> dict[Hashable, Array]:
-    parts = {port.name: iter(_parts(values[port.name], port.dtype)) for port in reversed(ports.values())}
+    parts = {
+        port.name: iter(_parts(values[port.name], port.dtype)) for port in reversed(ports.values())
+    }
     arrays = {key: next(parts[port.name]) for key, port in ports.items()}
     return {
         key: (strings.encode(array) if array.dtype == OBJECT else array).view(ports[key].dtype)
@@ -48,7 +52,9 @@ def decode(
 ) -> dict[str, Any]:
     parts = defaultdict(list)
     for key, port in ports.items():
-        parts[port.name].append(strings.decode(arrays[key]) if port.dtype == STRING else arrays[key])
+        parts[port.name].append(
+            strings.decode(arrays[key]) if port.dtype == STRING else arrays[key]
+        )
     return {each.name: _assemble(each.containers, parts[each.name]) for each in outputs}
 
 

@@ -125,7 +125,9 @@ class Session:
     def bind_output(self, name: str, array: Array | None) -> None:
         """Offer dense memory for an output. Not during a run."""
         self._bound[name], row = array, self._output_rows[name]
-        row[CallPort.BOUND : CallPort.OWNER] = (0, 0) if array is None else (id(array), array.nbytes)
+        row[CallPort.BOUND : CallPort.OWNER] = (
+            (0, 0) if array is None else (id(array), array.nbytes)
+        )
 
     def take_counters(self) -> dict[Probe, Array]:
         """Each timed kernel's `abi.Counter`s since the last call of this."""

@@ -31,7 +31,9 @@ def default_threads() -> int:
 def _container_quota() -> int:
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # No such file, or "max" for no quota.
-            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            quota, period = (
+                int(word) for name in names for word in (_CGROUP / name).read_text().split()
+            )
             if quota > 0:
                 return max(math.floor(quota / period), 1)
     return MAX_THREADS

@@ -144,7 +144,9 @@ class _DriverFunction(Function):
             case steps.Assign(values):
                 self._assign({symbol: self.number(dim) for symbol, dim in values.items()})
             case steps.Swap():
-                first, second = (self.slot(self._memory.slots[b]) for b in (step.first, step.second))
+                first, second = (
+                    self.slot(self._memory.slots[b]) for b in (step.first, step.second)
+                )
                 for word in Block:
                     first[word], second[word] = second[word], first[word]
             case steps.Verify(check, source):
@@ -181,11 +183,15 @@ class _DriverFunction(Function):
         if buffer.output is None:
             reserve()
             return
-        offer = self.context[self._driver.word("offers")].as_pointer(INT64) + buffer.output * len(Block)
+        offer = self.context[self._driver.word("offers")].as_pointer(INT64) + buffer.output * len(
+            Block
+        )
         # A small result must not keep a large block alive.
         size, capacity = self.number(step.count * step.itemsize), offer[Block.CAPACITY]
         fits = (size <= capacity) & (capacity >> 2 <= size + abi.ALIGNMENT)
-        self.context[self._driver.word(buffer)] = self.choose(fits, lambda: offer[Block.DATA], reserve)
+        self.context[self._driver.word(buffer)] = self.choose(
+            fits, lambda: offer[Block.DATA], reserve
+        )
 
     def _pass(self, arguments: Sequence[Argument]) -> Pointer:
         words = self.context + self._driver.word(("arguments", len(arguments)), len(arguments))

@@ -89,7 +89,9 @@ class _Sweep:
                 self._reduced_along[value] = op.axes
             elif passes_on and rows:
                 self._reduced_along[value] = rows[0]
-            if (isinstance(op, p.Broadcast) and rows) or (passes_on and self._uses_rows & {*inputs}):
+            if (isinstance(op, p.Broadcast) and rows) or (
+                passes_on and self._uses_rows & {*inputs}
+            ):
                 self._uses_rows.add(value)
 
     def region(self, region: Region) -> None:
@@ -194,7 +196,13 @@ def _through(value: Value, position: int, access: _Access) -> _Access:
         sizes = enumerate(zip(value.operands[0].shape, value.shape, strict=True))
         if axes := tuple(axis for axis, (old, new) in sizes if old == 1 != new):
             shares = mode is _Mode.ALIGNED or (mode is _Mode.SWEPT and axes == access.axes)
-            return replace(access, mode=_Mode.PER_ROW, axes=axes) if shares and access.keeps_rows() else repeated
-    if isinstance(op, p.Window) and any(taps > step for taps, step in zip(op.taps, op.strides, strict=True)):
+            return (
+                replace(access, mode=_Mode.PER_ROW, axes=axes)
+                if shares and access.keeps_rows()
+                else repeated
+            )
+    if isinstance(op, p.Window) and any(
+        taps > step for taps, step in zip(op.taps, op.strides, strict=True)
+    ):
         return repeated
     return _Access(access.group, _Mode.SCATTERED, views)

@@ -39,7 +39,9 @@ def lower(graph: Region, layouts: Layouts, fusion: Fusion, module: Module) -> Pr
     return Program([value.type for value in graph.parameters], outputs, steps)
 
 
-def _bind(symbols: Iterable[Symbol], holders: Sequence[Value], sources: Sequence[Value]) -> dict[Symbol, Dim]:
+def _bind(
+    symbols: Iterable[Symbol], holders: Sequence[Value], sources: Sequence[Value]
+) -> dict[Symbol, Dim]:
     """For `symbols`, which are dims of `holders`, the dims in the same places of `sources`."""
     pairs = zip(holders, sources, strict=True)
     sizes = {own: other for x, y in pairs for own, other in zip(x.shape, y.shape, strict=True)}
@@ -72,11 +74,18 @@ class _Lowering:
     def region(self, region: Region, destinations: Sequence[Buffer]) -> list[Step]:
         """Steps that leave each result, in row-major order, in its destination."""
         outer, self._steps = self._steps, []
-        own = {value for node in region.nodes if not isinstance(node.op, p.Loop) for value in node.outputs}
+        own = {
+            value
+            for node in region.nodes
+            if not isinstance(node.op, p.Loop)
+            for value in node.outputs
+        }
         to_copy = []
         for position, (result, buffer) in enumerate(zip(region.results, destinations, strict=True)):
             value = _same_bytes(result)
-            direct = value in own and value in self._fusion.stored and self._layouts.is_row_major(value)
+            direct = (
+                value in own and value in self._fusion.stored and self._layouts.is_row_major(value)
+            )
             if not direct or self._destinations.setdefault(value, buffer) is not buffer:
                 to_copy.append((position, result, buffer))
         for node in region.nodes:
@@ -130,20 +139,26 @@ class _Lowering:
             if isinstance(op, p.Scatter):
                 self._write((node, 0), node.inputs[0], destination, order)
             read = Reader(self._stored)
-            self._call(generate(Kernel(self._module), op, read, node.inputs, destination), read, value)
+            self._call(
+                generate(Kernel(self._module), op, read, node.inputs, destination), read, value
+            )
             if isinstance(op, p.NonZero):
                 self._steps.append(Read((op.count,), Address(buffer, INT64, count - 1)))
         else:
             self._write(value, value, destination, order)
         self._storage[value] = destination
 
-    def _write(self, key: Hashable, root: Value, destination: Strided, order: Sequence[int]) -> None:
+    def _write(
+        self, key: Hashable, root: Value, destination: Strided, order: Sequence[int]
+    ) -> None:
         if root.size == 0:
             return
         group, k = self._fusion.groups[key], Kernel(self._module)
         read = Reader(self._stored, group.anchor)
         if group.anchor and (tuned := group.anchor.made_by(Tuned)):
-            launch = tuned.emit(k, group.anchor.operands, Epilogue(read, root, destination, group.views))
+            launch = tuned.emit(
+                k, group.anchor.operands, Epilogue(read, root, destination, group.views)
+            )
         else:
             launch = emit_loops(k, read, root, destination, order)
         self._call(launch, read, root, group.anchor)
@@ -186,7 +201,9 @@ class _Lowering:
         counter, *changing = body.symbols
         current = [Buffer(carried=True) for _ in node.inputs]
         following = []
-        for position, (parameter, result) in enumerate(zip(body.parameters, body.results, strict=True)):
+        for position, (parameter, result) in enumerate(
+            zip(body.parameters, body.results, strict=True)
+        ):
             self._fill((node, position), node.inputs[position], current[position])
             self.place(parameter, current[position])
             self.place(node.outputs[position], current[position])

@@ -14,7 +14,18 @@ from castiron.base.arrays import aligned_empty
 from castiron.base.dtypes import Array
 from castiron.ir import Dim, dims
 from castiron.kernels.kernel import Address, Argument
-from castiron.schedule.program import Allocate, Branch, Buffer, Call, CallHost, Program, Read, Repeat, Step, Swap
+from castiron.schedule.program import (
+    Allocate,
+    Branch,
+    Buffer,
+    Call,
+    CallHost,
+    Program,
+    Read,
+    Repeat,
+    Step,
+    Swap,
+)
 
 _SIMILAR_SIZE = 8  # Sharing a slot across a wider ratio would make every slot a large one.
 

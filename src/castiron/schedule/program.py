@@ -90,7 +90,9 @@ class Repeat:
     body: list[Step]
 
 
-Step: TypeAlias = Allocate | Call | CallHost | Read | Assign | Swap | Verify | p.Draw | Branch | Repeat
+Step: TypeAlias = (
+    Allocate | Call | CallHost | Read | Assign | Swap | Verify | p.Draw | Branch | Repeat
+)
 
 
 @dataclass

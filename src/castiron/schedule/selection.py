@@ -90,7 +90,9 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
     return ir.move_axis(result, -1, 1)
 
 
-def _choose_winograd(op: Conv, x: Value, weights: Value, target: Target) -> winograd.Winograd | None:
+def _choose_winograd(
+    op: Conv, x: Value, weights: Value, target: Target
+) -> winograd.Winograd | None:
     """The cheapest Winograd kernel, if one applies and beats the plain product."""
     if weights.data is None or x.dtype != FLOAT32 or op.groups != 1 or set(op.strides) != {1}:
         return None
@@ -102,12 +104,15 @@ def _choose_winograd(op: Conv, x: Value, weights: Value, target: Target) -> wino
         return max(tile.cycles(rows, filters) * points * depth, streaming)
 
     pixels = batch * dims.estimate(dims.product(op.positions))
-    best_cycles = 0.9 * cycles(choose_tile(target, FLOAT32, pixels, filters), pixels, math.prod(taps))
+    best_cycles = 0.9 * cycles(
+        choose_tile(target, FLOAT32, pixels, filters), pixels, math.prod(taps)
+    )
     best = None
     # Errors multiply across axes, so the largest transform is for one axis alone.
     sizes = SIZES if sum(count > 1 for count in taps) == 1 else SIZES[:-1]
     options = [
-        [Transform(size - count + 1, count) for size in sizes if size > count > 1] or [Transform(1, 1)]
+        [Transform(size - count + 1, count) for size in sizes if size > count > 1]
+        or [Transform(1, 1)]
         for count in taps
     ]
     for transforms in itertools.product(*options):
@@ -120,5 +125,8 @@ def _choose_winograd(op: Conv, x: Value, weights: Value, target: Target) -> wino
         vectors = -(-depth // tile.lanes) + -(-filters // tile.lanes)
         total = cycles(tile, patches, points) + patches * points * vectors * _CYCLES_PER_POINT
         if total < best_cycles:
-            best_cycles, best = total, winograd.Winograd(op.positions, transforms, op.dilations, tile)
+            best_cycles, best = (
+                total,
+                winograd.Winograd(op.positions, transforms, op.dilations, tile),
+            )
     return best if best and np.isfinite(weights.data).all() else None

@@ -36,7 +36,11 @@ def _openvino(path: str, feed: Feed, threads: int, *, pinned: bool) -> Run:
     model = core.read_model(path)
     if pinned:
         model.reshape({name: list(value.shape) for name, value in feed.items()})
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    options = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
     request = core.compile_model(model, "CPU", options).create_infer_request()
     return partial(request.infer, feed, share_inputs=True, share_outputs=True)
 

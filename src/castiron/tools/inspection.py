@@ -25,7 +25,9 @@ def at_stage(source: Source, variant: Variant, stage: Stage, *, drawing: bool) -
         built = OnnxModel(source, variant).build()
         if isinstance(built, Question):
             first = built.unknowns[0]
-            raise InputError(f"the code depends on the {first.aspect} of {first.name!r}; give --inputs")
+            raise InputError(
+                f"the code depends on the {first.aspect} of {first.name!r}; give --inputs"
+            )
         graph = built[0]
         if stage != "imported":
             optimise(graph)
@@ -41,7 +43,9 @@ def _draw(graph: Region) -> Iterator[str]:
     makers: dict[Value, int] = {}
     numbers = itertools.count()
 
-    def box(label: str, shape: str, inputs: tuple[Value, ...], outputs: tuple[Value, ...]) -> Iterator[str]:
+    def box(
+        label: str, shape: str, inputs: tuple[Value, ...], outputs: tuple[Value, ...]
+    ) -> Iterator[str]:
         number = next(numbers)
         yield f"n{number} [shape={shape}, label={json.dumps(label.replace('&', '&amp;'), ensure_ascii=False)}];"
         yield from (f"n{makers[value]} -> n{number};" for value in inputs if value in makers)

@@ -30,13 +30,20 @@ class Roof:
     memory_bytes: float
 
     def seconds(self, flops: float, size: float) -> float:
-        return max(flops / self.flops, size / (self.cache_bytes if size <= _CACHED_BYTES else self.memory_bytes))
+        return max(
+            flops / self.flops,
+            size / (self.cache_bytes if size <= _CACHED_BYTES else self.memory_bytes),
+        )
 
 
 def measure_roof(threads: int) -> Roof:
     def seconds(body: str, x: Array, **weights: Array) -> float:
-        model = parser.parse_model(f'<opset_import: ["": 11]> g (float[n, 512] x) => (y) {{ {body} }}')
-        model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+        model = parser.parse_model(
+            f'<opset_import: ["": 11]> g (float[n, 512] x) => (y) {{ {body} }}'
+        )
+        model.graph.initializer.extend(
+            numpy_helper.from_array(x, name) for name, x in weights.items()
+        )
         return min(repeat_for(partial(compile(model, threads=threads).run, {"x": x}), 0.2))
 
     square = np.ones((512, 512), FLOAT32)
@@ -61,7 +68,9 @@ class KernelTime:
     roofline_seconds: float
 
 
-def profile(model: str, feed: Mapping[str, Any], threads: int, seconds: float) -> tuple[list[KernelTime], float]:
+def profile(
+    model: str, feed: Mapping[str, Any], threads: int, seconds: float
+) -> tuple[list[KernelTime], float]:
     """The kernels in order, and the seconds of a whole run."""
     variants = Variants(open_source(model), Variant(profile=True), cached=True)
     runner, values = Runner(variants, threads), check_feed(variants.signature, feed)
@@ -75,7 +84,18 @@ def profile(model: str, feed: Mapping[str, Any], threads: int, seconds: float) -
             calls, nanoseconds, flops, size = (counters[: Counter.STARTED] / len(times)).tolist()
             if calls:
                 least = calls * roof.seconds(flops / calls, size / calls)
-                kernels.append(KernelTime(probe.kernel, probe.sources, probe.result, calls, nanoseconds / 1e9, flops, size, least))
+                kernels.append(
+                    KernelTime(
+                        probe.kernel,
+                        probe.sources,
+                        probe.result,
+                        calls,
+                        nanoseconds / 1e9,
+                        flops,
+                        size,
+                        least,
+                    )
+                )
     return kernels, statistics.mean(times)
 
 

@@ -43,7 +43,9 @@ def _read_onnx_tensor(path: Path) -> dict[str, Array]:
         raise ValueError("it is not an ONNX tensor") from None
 
 
-def read_feed(wanted: Sequence[Placeholder], bundle: Path | None, named: Sequence[str]) -> dict[str, Array]:
+def read_feed(
+    wanted: Sequence[Placeholder], bundle: Path | None, named: Sequence[str]
+) -> dict[str, Array]:
     """`named` has entries of the form NAME=FILE."""
     feed, names = read_tensors(bundle) if bundle else {}, [each.name for each in wanted]
     if "" in feed:
@@ -52,16 +54,26 @@ def read_feed(wanted: Sequence[Placeholder], bundle: Path | None, named: Sequenc
         feed = {names[0]: feed[""]}
     for entry in named:
         # A name may hold "=" itself.
-        name = max((x for x in names if entry.startswith(f"{x}=")), key=len, default=entry.partition("=")[0])
+        name = max(
+            (x for x in names if entry.startswith(f"{x}=")),
+            key=len,
+            default=entry.partition("=")[0],
+        )
         if name == entry:
             raise InputError(f"--input takes NAME=FILE, not {entry!r}")
         tensors = read_tensors(Path(entry[len(name) + 1 :]))
         if len(tensors) != 1 and name not in tensors:
-            raise InputError(f"{entry[len(name) + 1 :]} holds {len(tensors)} arrays, and none is {name!r}")
+            raise InputError(
+                f"{entry[len(name) + 1 :]} holds {len(tensors)} arrays, and none is {name!r}"
+            )
         feed[name] = tensors.get(name, next(iter(tensors.values())))
     for each in wanted:  # NumPy's files keep only the size of a dtype such as bfloat16.
         found = feed.get(each.name)
-        if found is not None and found.dtype.kind == kind_of(each.dtype) == "V" and found.itemsize == each.dtype.itemsize:
+        if (
+            found is not None
+            and found.dtype.kind == kind_of(each.dtype) == "V"
+            and found.itemsize == each.dtype.itemsize
+        ):
             feed[each.name] = found.view(each.dtype)
     return feed
 
@@ -72,7 +84,10 @@ def make_up_feed(wanted: Sequence[Placeholder]) -> dict[str, Array]:
     for each in wanted:
         if each.shape is None or each.containers or each.dtype.hasobject:
             raise InputError(f"cannot make up a value for {each.name!r}; give --inputs")
-        shape = [size if isinstance(size, int) else 64 if axis else 1 for axis, size in enumerate(each.shape)]
+        shape = [
+            size if isinstance(size, int) else 64 if axis else 1
+            for axis, size in enumerate(each.shape)
+        ]
         values = random.random(shape) if "float" in each.dtype.name else np.ones(shape)
         feed[each.name] = np.asarray(values).astype(each.dtype)
     return feed

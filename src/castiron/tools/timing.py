@@ -65,7 +65,13 @@ def _ask(pipe: Connection, timing: Timing) -> Any:
 
 
 def time_engines(
-    path: str, feed: Feed, peers: Sequence[str], *, threads: int, rounds: int = 7, seconds: float = 0.25
+    path: str,
+    feed: Feed,
+    peers: Sequence[str],
+    *,
+    threads: int,
+    rounds: int = 7,
+    seconds: float = 0.25,
 ) -> list[Timing]:
     """castiron first, then each way to run each peer. `seconds` is for one engine in one round."""
     timings = [Timing(name) for name in ENGINES if name.split()[0] in ("castiron", *peers)]
@@ -73,7 +79,9 @@ def time_engines(
     with ExitStack() as stack:
         for timing in timings:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, timing.engine, path, feed, threads))
+            process = context.Process(
+                target=_serve, args=(theirs, timing.engine, path, feed, threads)
+            )
             process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -99,7 +107,13 @@ def distance(found: Sequence[Array], expected: Sequence[Array]) -> float:
             worst = worst if np.array_equal(a, b) else math.inf
             continue
         a, b, finite = a.astype(np.float64), b.astype(np.float64), np.isfinite(b)
-        if not np.array_equal(a[~finite], b[~finite], equal_nan=True) or not np.isfinite(a[finite]).all():
+        if (
+            not np.array_equal(a[~finite], b[~finite], equal_nan=True)
+            or not np.isfinite(a[finite]).all()
+        ):
             return math.inf
-        worst = max(worst, float(np.linalg.norm(a[finite] - b[finite]) / max(np.linalg.norm(b[finite]), 1e-300)))
+        worst = max(
+            worst,
+            float(np.linalg.norm(a[finite] - b[finite]) / max(np.linalg.norm(b[finite]), 1e-300)),
+        )
     return worst

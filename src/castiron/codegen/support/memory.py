@@ -1,8 +1,8 @@
 """The allocator. A slot keeps its memory from run to run, and only ever grows.
 
-    status castiron_reserve(context, slot, bytes)   the contents may be lost
-    status castiron_grow(context, slot, bytes)      the contents are kept
-    void   castiron_trim(context)                   frees every slot
+status castiron_reserve(context, slot, bytes)   the contents may be lost
+status castiron_grow(context, slot, bytes)      the contents are kept
+void   castiron_trim(context)                   frees every slot
 """
 
 from castiron.base.abi import ALIGNMENT, Block, Header, Status, Support

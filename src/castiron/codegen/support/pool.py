@@ -79,7 +79,9 @@ def _define_work(module: Module) -> str:
         # A worker that wakes late may find a newer job, for fewer threads.
         leave_if((front >= end) | (me >= members))
         count, own = (end - front + 2) / 3, distance.eq(0)
-        claimed = share.compare_and_swap(state, own.select(state + count, state - (count << _FIELD_BITS)))
+        claimed = share.compare_and_swap(
+            state, own.select(state + count, state - (count << _FIELD_BITS))
+        )
         with fn.when(claimed):  # Until we report these pieces, the job stays as it is.
             first, grain = own.select(front, end - count), pool[_Pool.GRAIN]
             fn.call_void(

@@ -43,6 +43,11 @@ def _type_of(thing: Val) -> Val:
     return thing.as_pointer(INT64)[_OBJECT_HEAD - 1]
 
 
+def _identity(dtype: Val) -> Val:
+    """The word of `PyArray_Descr` that has the kind, the byte order and the type's number."""
+    return dtype.as_pointer(INT64)[_OBJECT_HEAD + 1]
+
+
 def define_python_calls(module: Module) -> None:
     _define_run(module)
     _define_trim(module)
@@ -142,7 +147,9 @@ def _take_inputs(fn: _Caller, feed: Val) -> None:
         fn.decline_if(value.eq(0))
         fn.decline_if(_type_of(value).ne(fn.numpy(_NumPy.ARRAY_TYPE)))
         array = _Array(value)
-        other_type = array.dtype.ne(port[CallPort.DTYPE]) | array.rank.ne(port[CallPort.RANK])
+        other_type = _identity(array.dtype).ne(_identity(port[CallPort.DTYPE])) | array.rank.ne(
+            port[CallPort.RANK]
+        )
         fn.decline_if(other_type | (array.flags & _DENSE_AND_ALIGNED).ne(_DENSE_AND_ALIGNED))
         with fn.loop(array.rank) as axis:
             size, wanted = array.shape[axis], port[CallPort.SIZES].as_pointer(INT64)[axis]
@@ -166,14 +173,19 @@ def _make_offers(fn: _Caller) -> None:
                     offer[Block.CAPACITY] = fn.api("PyCapsule_GetContext", spare)
 
         def offer_the_bound_array() -> None:
-            offer[Block.DATA], offer[Block.CAPACITY] = _Array(bound).data, port[CallPort.BOUND_BYTES]
+            offer[Block.DATA], offer[Block.CAPACITY] = (
+                _Array(bound).data,
+                port[CallPort.BOUND_BYTES],
+            )
 
         fn.branch(bound.eq(0), offer_a_spare, offer_the_bound_array)
 
 
 def _define_free(module: Module) -> str:
     fn = _Caller(module)
-    fn.call_void("free", fn.api("PyCapsule_GetPointer", fn.integer_parameter(), 0).as_pointer(UINT8))
+    fn.call_void(
+        "free", fn.api("PyCapsule_GetPointer", fn.integer_parameter(), 0).as_pointer(UINT8)
+    )
     return module.define(fn, "free_capsule")
 
 

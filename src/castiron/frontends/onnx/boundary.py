@@ -12,10 +12,16 @@ from castiron.base.dtypes import DType, as_shown
 from castiron.base.errors import InputError, ModelError
 from castiron.base.source import Source
 from castiron.frontends.interface import Inputs, UnknownsError, expose
-from castiron.frontends.onnx.files import TensorReader, dtype_of, external_locations, read_model, text_of
+from castiron.frontends.onnx.files import (
+    TensorReader,
+    dtype_of,
+    external_locations,
+    read_model,
+    text_of,
+)
+from castiron.frontends.onnx.functions import local_functions
 from castiron.frontends.onnx.graphs import Graph, opsets_of
 from castiron.frontends.onnx.importer import Frame, Importer
-from castiron.frontends.onnx.functions import local_functions
 from castiron.frontends.onnx.support import survey
 from castiron.frontends.paths import Path
 from castiron.ir import Region, Value
@@ -56,7 +62,9 @@ class OnnxModel:
             return Question(self.signature, needs.unknowns)
 
 
-def _import_graph(importer: Importer, frame: Frame, signature: Signature, variant: Variant) -> Interface:
+def _import_graph(
+    importer: Importer, frame: Frame, signature: Signature, variant: Variant
+) -> Interface:
     fed = [each for each in signature.initializers if each.name in variant.fed_initializers]
     inputs, path = Inputs([*signature.inputs, *fed], variant), Path()
     with inputs.asking():
@@ -66,8 +74,15 @@ def _import_graph(importer: Importer, frame: Frame, signature: Signature, varian
     outputs, ports = expose(signature.outputs, results, inputs, any_rank)
 
     region = ir.builder().scope.region
-    host_ops = {importer.operators[node.source] for node in region.walk() if isinstance(node.op, Host)}
-    host_ops |= {node.type for node in frame.graph.nodes for name in node.outputs if isinstance(path.values.get((frame, name)), Map)}
+    host_ops = {
+        importer.operators[node.source] for node in region.walk() if isinstance(node.op, Host)
+    }
+    host_ops |= {
+        node.type
+        for node in frame.graph.nodes
+        for name in node.outputs
+        if isinstance(path.values.get((frame, name)), Map)
+    }
     signature = replace(signature, outputs=outputs, host_ops=tuple(sorted(host_ops)))
     return Interface(signature, inputs.ports, ports, tuple(ir.builder().strings.numbers))
 
@@ -114,7 +129,10 @@ def placeholder(name: str, type: onnx.TypeProto) -> Placeholder:
             type = getattr(type, kind).elem_type
     tensor = type.sparse_tensor_type if kind == "sparse_tensor_type" else type.tensor_type
     # Exporters write -1 or 0 for a size that they do not know.
-    sizes = (dim.dim_value if dim.dim_value > 0 else text_of(dim.dim_param) or None for dim in tensor.shape.dim)
+    sizes = (
+        dim.dim_value if dim.dim_value > 0 else text_of(dim.dim_param) or None
+        for dim in tensor.shape.dim
+    )
     shape = tuple(sizes) if tensor.HasField("shape") else None
     return Placeholder(name, _visible_dtype(tensor.elem_type), shape, tuple(containers), key_dtype)
 
@@ -128,7 +146,11 @@ def _pinned(declared: Placeholder, pin: tuple[int | None, ...] | None) -> Placeh
         return declared
     shape = (None,) * len(pin) if declared.shape is None else declared.shape
     pairs = list(zip(pin, shape, strict=False))
-    clashes = (new < 0 or (isinstance(old, int) and new != old) for new, old in pairs if new is not None)
+    clashes = (
+        new < 0 or (isinstance(old, int) and new != old) for new, old in pairs if new is not None
+    )
     if len(pin) != len(shape) or any(clashes):
-        raise InputError(f"input {declared.name!r} has shape {list(shape)}, so it cannot be pinned to {list(pin)}")
+        raise InputError(
+            f"input {declared.name!r} has shape {list(shape)}, so it cannot be pinned to {list(pin)}"
+        )
     return replace(declared, shape=tuple(old if new is None else new for new, old in pairs))

@@ -20,7 +20,13 @@ _MISTAKEN_FILES = {
     b"PK\3\4": "a zip archive, as PyTorch checkpoints are; export the model to ONNX",
     b"\x80": "a pickle, as old PyTorch checkpoints are; export the model to ONNX",
 }
-_PARSE_ERRORS = (DecodeError, text_format.ParseError, json_format.ParseError, parser.ParseError, ValueError)
+_PARSE_ERRORS = (
+    DecodeError,
+    text_format.ParseError,
+    json_format.ParseError,
+    parser.ParseError,
+    ValueError,
+)
 _MOST_DENSIFIED = 2**31
 
 
@@ -39,9 +45,13 @@ def read_model(source: Source) -> onnx.ModelProto:
             return model
         problem = "it has no graph"
     except _PARSE_ERRORS as error:
-        problem = "it is truncated, damaged or of another kind" if format == "protobuf" else str(error)
+        problem = (
+            "it is truncated, damaged or of another kind" if format == "protobuf" else str(error)
+        )
     start = content[:100].lstrip()
-    mistakes = (f"it is {kind}" for magic, kind in _MISTAKEN_FILES.items() if start.startswith(magic))
+    mistakes = (
+        f"it is {kind}" for magic, kind in _MISTAKEN_FILES.items() if start.startswith(magic)
+    )
     raise ModelError(f"{source.name} is not an ONNX model: {next(mistakes, problem)}")
 
 
@@ -70,7 +80,12 @@ def external_locations(model: onnx.ModelProto) -> tuple[str, ...]:
         yield from (part for each in sparse for part in (each.values, each.indices))
 
     found = (x for graph in (model.graph, *model.functions) for x in tensors(graph))
-    return tuple(sorted({_entries(x).get("location", MAIN) for x in found if x.data_location == x.EXTERNAL} - {MAIN}))
+    return tuple(
+        sorted(
+            {_entries(x).get("location", MAIN) for x in found if x.data_location == x.EXTERNAL}
+            - {MAIN}
+        )
+    )
 
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
@@ -86,7 +101,11 @@ class TensorReader:
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape is {list(tensor.dims)}")
-            return self._densify(tensor) if isinstance(tensor, onnx.SparseTensorProto) else self._dense(tensor)
+            return (
+                self._densify(tensor)
+                if isinstance(tensor, onnx.SparseTensorProto)
+                else self._dense(tensor)
+            )
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             name = (tensor.values if isinstance(tensor, onnx.SparseTensorProto) else tensor).name
             raise ModelError(f"the tensor {name!r} is damaged: {error}") from None
@@ -104,19 +123,29 @@ class TensorReader:
         if location not in self._files:
             self._files[location] = self._source.read(location)
         content = memoryview(self._files[location])[offset:]
-        length = int(entries.get("length", 0)) or min(len(content), math.prod(tensor.dims) * dtype.itemsize)
+        length = int(entries.get("length", 0)) or min(
+            len(content), math.prod(tensor.dims) * dtype.itemsize
+        )
         if len(content) < length:
-            raise ValueError(f"its external data {location!r} ends {length - len(content)} bytes early")
+            raise ValueError(
+                f"its external data {location!r} ends {length - len(content)} bytes early"
+            )
         if kind_of(dtype) == "V":  # Several may share a byte.
             raw = bytes(content[:length])
-            return numpy_helper.to_array(onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw))
+            return numpy_helper.to_array(
+                onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+            )
         return np.frombuffer(content[:length], dtype).reshape(tensor.dims)
 
     def _densify(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self(tensor.values), self(tensor.indices)
         if math.prod(tensor.dims) > _MOST_DENSIFIED:
             raise ValueError(f"it would have more than {_MOST_DENSIFIED} elements when dense")
-        dense = np.full(tensor.dims, "", OBJECT) if values.dtype == OBJECT else np.zeros(tensor.dims, values.dtype)
+        dense = (
+            np.full(tensor.dims, "", OBJECT)
+            if values.dtype == OBJECT
+            else np.zeros(tensor.dims, values.dtype)
+        )
         if indices.ndim == 2:
             dense[tuple(indices.T)] = values
         else:

@@ -39,21 +39,33 @@ def local_functions(model: onnx.ModelProto) -> Functions:
 
 def defining_schema(domain: str, operator: str, opset: int) -> Any:
     """ONNX's schema for the operator, if it has a body."""
-    if not (operator.isascii() and domain.isascii() and opset > 0 and defs.has(operator, opset, domain)):
+    if not (
+        operator.isascii() and domain.isascii() and opset > 0 and defs.has(operator, opset, domain)
+    ):
         return None
     schema: Any = defs.get_schema(operator, opset, domain)
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
 def expand_schema(
-    schema: Any, node: Node, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Item | None], opsets: Mapping[str, int]
+    schema: Any,
+    node: Node,
+    attributes: Mapping[str, onnx.AttributeProto],
+    inputs: Sequence[Item | None],
+    opsets: Mapping[str, int],
 ) -> Function:
     if unknown := attributes.keys() - schema.attributes.keys():
         raise ModelError(f"the attribute {min(unknown)!r} is not supported")
-    if missing := [name for name, each in schema.attributes.items() if each.required and name not in attributes]:
+    if missing := [
+        name for name, each in schema.attributes.items() if each.required and name not in attributes
+    ]:
         raise ModelError(f"{missing[0]!r} is missing")
     by_context = schema.has_context_dependent_function
-    versions = schema.context_dependent_function_opset_versions if by_context else schema.function_opset_versions
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if by_context
+        else schema.function_opset_versions
+    )
     version = max((each for each in versions if each <= opsets[node.domain]), default=min(versions))
     if by_context:
         call = helper.make_node(node.type, node.inputs, node.outputs, domain=node.domain)
@@ -62,15 +74,25 @@ def expand_schema(
             call.attribute[-1].name = name
         types = [_type_of(item).SerializeToString() for item in inputs]
         try:
-            text = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
-        except (RuntimeError, ValueError, IndexError, defs.SchemaError, onnx.shape_inference.InferenceError) as error:
+            text = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except (
+            RuntimeError,
+            ValueError,
+            IndexError,
+            defs.SchemaError,
+            onnx.shape_inference.InferenceError,
+        ) as error:
             raise ModelError(str(error)) from None
     else:
         text = schema.get_function_with_opset_version(version)
     body = onnx.FunctionProto.FromString(text)
     if not body.node:
         raise ModelError("ONNX does not define it for these operands and attributes")
-    defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+    defaults = {
+        name: x.default_value for name, x in schema.attributes.items() if x.default_value.type
+    }
     wanted = [name if given else "" for name, given in zip(body.output, node.outputs, strict=False)]
     return Function(Graph(body, wanted), {**opsets, **opsets_of(body.opset_import)}, defaults)
 
@@ -84,5 +106,7 @@ def _type_of(item: Item | None) -> onnx.TypeProto:
         sizes = [size if isinstance(size, int) else None for size in item.shape]
         return helper.make_tensor_type_proto(_element_type(item.dtype), sizes)
     if isinstance(item, TensorList):
-        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(_element_type(item.dtype), None))
+        return helper.make_sequence_type_proto(
+            helper.make_tensor_type_proto(_element_type(item.dtype), None)
+        )
     return onnx.TypeProto()

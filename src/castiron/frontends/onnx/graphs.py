@@ -36,7 +36,9 @@ class Node:
         self.inputs, self.outputs = _names(proto.input), _names(proto.output)
         self.attributes = {text_of(each.name): each for each in proto.attribute}
         self.subgraphs = {
-            name: Graph(each.g, depth=depth + 1) for name, each in self.attributes.items() if each.HasField("g")
+            name: Graph(each.g, depth=depth + 1)
+            for name, each in self.attributes.items()
+            if each.HasField("g")
         }
         captured = (name for graph in self.subgraphs.values() for name in graph.captured)
         self.uses = list(dict.fromkeys(filter(None, (*self.inputs, *captured))))
@@ -64,7 +66,9 @@ class Graph:
         self.proto = proto
         self.initializers: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {}
         if isinstance(proto, onnx.GraphProto):
-            self.inputs, declared = ([text_of(x.name) for x in side] for side in (proto.input, proto.output))
+            self.inputs, declared = (
+                [text_of(x.name) for x in side] for side in (proto.input, proto.output)
+            )
             self.initializers |= {text_of(each.name): each for each in proto.initializer}
             self.initializers |= {text_of(x.values.name): x for x in proto.sparse_initializer}
         else:
@@ -80,7 +84,9 @@ class Graph:
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:
         """The types in the file. Only those of inputs are to be trusted."""
-        sides = (self.proto.output, self.proto.input) if isinstance(self.proto, onnx.GraphProto) else ()
+        sides = (
+            (self.proto.output, self.proto.input) if isinstance(self.proto, onnx.GraphProto) else ()
+        )
         return {text_of(x.name): x.type for side in (self.proto.value_info, *sides) for x in side}
 
     def walk(self) -> Iterator[Node]:
@@ -102,7 +108,9 @@ def _producers(nodes: Iterable[Node]) -> dict[str, tuple[int, Node]]:
 
 def _in_order(producers: Mapping[str, tuple[int, Node]], outputs: Sequence[str]) -> list[Node]:
     """The nodes that `outputs` need, in the file's order as far as that is valid."""
-    needed = _after_operands(producers, [producers[name][1] for name in outputs if name in producers])
+    needed = _after_operands(
+        producers, [producers[name][1] for name in outputs if name in producers]
+    )
     positions = {node: position for position, node in producers.values()}
     return _after_operands(producers, sorted(needed, key=positions.__getitem__))
 

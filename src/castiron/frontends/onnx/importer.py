@@ -78,7 +78,9 @@ class Importer:
         if (owner, name) in path.values or name not in owner.graph.initializers:
             return path.values.get((owner, name))
         if (owner.graph, name) not in self._constants:
-            self._constants[owner.graph, name] = ir.constant(self._read(owner.graph.initializers[name]))
+            self._constants[owner.graph, name] = ir.constant(
+                self._read(owner.graph.initializers[name])
+            )
         return self._constants[owner.graph, name]
 
     def graph(self, frame: Frame, path: Path, arguments: Sequence[Item | None]) -> None:
@@ -107,7 +109,12 @@ class Importer:
         self.operators.setdefault(builder.source, node.type)
         try:
             inputs = [self.lookup(frame, name, path) for name in node.inputs]
-            self._apply(frame, node, path, [builder.refine(x) if isinstance(x, Value) else x for x in inputs])
+            self._apply(
+                frame,
+                node,
+                path,
+                [builder.refine(x) if isinstance(x, Value) else x for x in inputs],
+            )
         except ir.UndecidedError as undecided:
             path.branch(undecided.condition, lambda end, _: self._node(frame, node, end))
         except ModelError as error:
@@ -131,7 +138,9 @@ class Importer:
             if isinstance(results, Choice):
                 self._choose(frame, node, path, results)
             else:
-                _define_outputs(path, frame, node, results if isinstance(results, Sequence) else [results])
+                _define_outputs(
+                    path, frame, node, results if isinstance(results, Sequence) else [results]
+                )
             return
 
         caller = frame.caller
@@ -139,11 +148,17 @@ class Importer:
             if not (schema := defining_schema(node.domain, node.type, opset)):
                 raise ModelError(f"unsupported operator: {node.operator} (opset {opset})")
             protos, caller = {name: x.proto for name, x in attributes.items()}, ir.builder().source
-            function = expand_schema(schema, node, protos, inputs, {node.domain: opset, **frame.opsets})
-        defaults = {name: _Attribute(proto, None, frame) for name, proto in function.defaults.items()}
+            function = expand_schema(
+                schema, node, protos, inputs, {node.domain: opset, **frame.opsets}
+            )
+        defaults = {
+            name: _Attribute(proto, None, frame) for name, proto in function.defaults.items()
+        }
         # ONNX's definitions may embed graph attributes, which see the names around the node.
         outer = frame if caller else None
-        called = Frame(function.graph, function.opsets, outer, defaults | attributes, caller, frame.depth + 1)
+        called = Frame(
+            function.graph, function.opsets, outer, defaults | attributes, caller, frame.depth + 1
+        )
         self._inline(called, inputs, frame, node, path)
 
     def _choose(self, frame: Frame, node: Node, path: Path, choice: Choice) -> None:
@@ -154,10 +169,14 @@ class Importer:
 
         path.branch(choice.condition, build)
 
-    def _inline(self, called: Frame, arguments: Sequence[Item | None], frame: Frame, node: Node, path: Path) -> None:
+    def _inline(
+        self, called: Frame, arguments: Sequence[Item | None], frame: Frame, node: Node, path: Path
+    ) -> None:
         self.graph(called, path, arguments)
         for end in path.ends():
-            _define_outputs(end, frame, node, [self.lookup(called, name, end) for name in called.graph.outputs])
+            _define_outputs(
+                end, frame, node, [self.lookup(called, name, end) for name in called.graph.outputs]
+            )
         called.position = math.inf
 
     def _value(self, attribute: _Attribute, path: Path) -> Any:
@@ -214,7 +233,9 @@ def _define(path: Path, frame: Frame, names: Sequence[str], items: Sequence[Item
 
 def _define_outputs(path: Path, frame: Frame, node: Node, results: Sequence[Item | None]) -> None:
     for position, name in enumerate(node.outputs):
-        if name in frame.graph.last_uses and (position >= len(results) or results[position] is None):
+        if name in frame.graph.last_uses and (
+            position >= len(results) or results[position] is None
+        ):
             raise ModelError(f"it has no output number {position}, for {name!r}")
     _define(path, frame, node.outputs, results)
 

@@ -129,7 +129,9 @@ class Lowering:
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function, eval_str=True).parameters
 
-    def __call__(self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: Site) -> Results:
+    def __call__(
+        self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: Site
+    ) -> Results:
         tensors = [x for x in inputs if isinstance(x, Value) and casting.is_floating(x.dtype)]
         if not (self.widens and any(casting.is_half(x.dtype) for x in tensors)):
             return self._call(inputs, attributes, site)
@@ -137,12 +139,16 @@ class Lowering:
         results, dtype = self._call(inputs, attributes, site), tensors[0].dtype
 
         def narrowed(result: Any) -> Any:
-            rounds = isinstance(result, Value) and result.dtype == FLOAT32 and casting.is_half(dtype)
+            rounds = (
+                isinstance(result, Value) and result.dtype == FLOAT32 and casting.is_half(dtype)
+            )
             return casting.round_result(result, dtype) if rounds else result
 
         return list(map(narrowed, results)) if isinstance(results, Sequence) else narrowed(results)
 
-    def _call(self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: Site) -> Results:
+    def _call(
+        self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: Site
+    ) -> Results:
         named = {re.sub("(?<=[a-z])([A-Z])", r"_\1", k).lower(): v for k, v in attributes.items()}
         named.pop("consumed_inputs", None)  # A hint about memory in the first opset.
         pending, positional, keywords = list(inputs), [], {}
@@ -153,10 +159,14 @@ class Lowering:
             elif parameter.kind is parameter.VAR_KEYWORD:
                 keywords, named = keywords | named, {}
             elif parameter.kind is parameter.KEYWORD_ONLY:
-                keywords[name] = site if name == "site" else _argument(parameter, named.pop(name, None))
+                keywords[name] = (
+                    site if name == "site" else _argument(parameter, named.pop(name, None))
+                )
             else:
                 given = pending.pop(0) if pending else None
-                positional.append(_argument(parameter, named.pop(name, None) if given is None else given))
+                positional.append(
+                    _argument(parameter, named.pop(name, None) if given is None else given)
+                )
         if pending:
             raise ModelError(f"it has {len(inputs)} inputs, which is {len(pending)} too many")
         if named:
@@ -173,7 +183,9 @@ def _argument(parameter: inspect.Parameter, given: Any) -> Any:
         raise ModelError(f"{parameter.name!r} {error}") from None
 
 
-def with_attributes(function: Callable[..., T], attributes: Mapping[str, Any], *inputs: Item | None) -> T:
+def with_attributes(
+    function: Callable[..., T], attributes: Mapping[str, Any], *inputs: Item | None
+) -> T:
     """Call a helper as lowerings are called, for attributes that several operators share."""
     lowering = _HELPERS.setdefault(function, Lowering(typing.cast(Any, function), range(0), False))
     return typing.cast(T, lowering(inputs, attributes, Site(0, 0)))

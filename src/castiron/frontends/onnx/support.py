@@ -24,7 +24,11 @@ def known_operators() -> dict[tuple[str, str], range]:
     for schema in sorted(defs.get_all_schemas_with_history(), key=lambda each: each.since_version):
         firsts.setdefault((schema.domain, schema.name), schema.since_version)
     firsts = dict.fromkeys(LOWERINGS, 1) | firsts
-    return {key: range(first, NEWEST_OPSETS[key[0]] + 1) for key, first in sorted(firsts.items()) if key[0] in NEWEST_OPSETS}
+    return {
+        key: range(first, NEWEST_OPSETS[key[0]] + 1)
+        for key, first in sorted(firsts.items())
+        if key[0] in NEWEST_OPSETS
+    }
 
 
 @dataclass
@@ -51,7 +55,9 @@ def survey(graph: Graph, opsets: Mapping[str, int], functions: Functions) -> Sur
         opset, newest = opsets.get(node.domain, 1), NEWEST_OPSETS.get(node.domain)
         if newest and opset > newest:
             domain = node.domain or "ai.onnx"
-            raise ModelError(f"the model uses opset {opset} of {domain}; the newest known is {newest}")
+            raise ModelError(
+                f"the model uses opset {opset} of {domain}; the newest known is {newest}"
+            )
         found.operators[node.operator] += 1
         if not is_supported(node.domain, node.type, opset):
             found.unsupported.add(f"{node.operator} (opset {opset})")

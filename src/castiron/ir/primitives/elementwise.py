@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from castiron.base.dtypes import BOOL, INT64, Array, DType, is_float, is_integer, kind_of, value_range
+from castiron.base.dtypes import (
+    BOOL,
+    INT64,
+    Array,
+    DType,
+    is_float,
+    is_integer,
+    kind_of,
+    value_range,
+)
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import Primitive, TensorType

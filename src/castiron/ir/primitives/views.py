@@ -241,7 +241,9 @@ class Window(View):
 
     def source_index(self, index: Shape, operand: Shape) -> Shape:
         moved, taps = list(index[: len(operand)]), index[len(operand) :]
-        for axis, tap, stride, gap in zip(self.axes, taps, self.strides, self.dilations, strict=True):
+        for axis, tap, stride, gap in zip(
+            self.axes, taps, self.strides, self.dilations, strict=True
+        ):
             moved[axis] = moved[axis] * stride + tap * gap
         return tuple(moved)
 

@@ -34,7 +34,9 @@ def sequence_at(sequence: TensorList, position: Size) -> Value:
 
 
 @moves("SequenceInsert")
-def sequence_insert(sequence: TensorList, element: Value, position: Size | None = None) -> TensorList:
+def sequence_insert(
+    sequence: TensorList, element: Value, position: Size | None = None
+) -> TensorList:
     return sequences.insert(sequence, element, position)
 
 
@@ -49,7 +51,9 @@ def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: bool = Fa
 
 
 @moves("SplitToSequence")
-def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: bool = True) -> TensorList:
+def split_to_sequence(
+    x: Value, split: Value | None = None, *, axis: int = 0, keepdims: bool = True
+) -> TensorList:
     if split is not None and split.rank:
         return sequences.split(x, axis, ir.flatten(split))
     size, chunk = x.shape[ir.resolve_axis(axis, x.rank)], 1 if split is None else ir.to_dim(split)

@@ -29,7 +29,9 @@ def _tensors(items: Sequence[Item], what: str) -> list[Value]:
 def _check_counts(body: Body, inputs: int, least_outputs: int) -> None:
     found = len(body.input_types), len(body.output_types)
     if found[0] != inputs or found[1] < least_outputs:
-        raise ModelError(f"the body has {found[0]} inputs and {found[1]} outputs, but needs {inputs} and at least {least_outputs}")
+        raise ModelError(
+            f"the body has {found[0]} inputs and {found[1]} outputs, but needs {inputs} and at least {least_outputs}"
+        )
 
 
 def _never_scanned(type: onnx.TypeProto) -> Value:
@@ -38,7 +40,9 @@ def _never_scanned(type: onnx.TypeProto) -> Value:
 
 
 @moves("Loop")
-def loop(limit: Size | None = None, condition: Value | None = None, *initial: Item, body: Body) -> list[Item]:
+def loop(
+    limit: Size | None = None, condition: Value | None = None, *initial: Item, body: Body
+) -> list[Item]:
     count = len(initial)
     _check_counts(body, 2 + count, 1 + count)
     # With a trip count alone it is a plain `for`, whatever the body says.
@@ -47,27 +51,39 @@ def loop(limit: Size | None = None, condition: Value | None = None, *initial: It
     def step(number: Dim, carried: list[Item]) -> tuple[list[Item], list[Value], Dim]:
         scalars = ir.scalar(number), ir.scalar(True, BOOL)
         ranks = (min(len(each.tensor_type.shape.dim), 1) for each in body.input_types)
-        results = body(*(ir.reshape(x, [1] * rank) for x, rank in zip(scalars, ranks, strict=False)), *carried)
-        again = ir.to_dim(ir.cast(*_tensors(results[:1], "the condition"), BOOL)) if conditional else 1
+        results = body(
+            *(ir.reshape(x, [1] * rank) for x, rank in zip(scalars, ranks, strict=False)), *carried
+        )
+        again = (
+            ir.to_dim(ir.cast(*_tensors(results[:1], "the condition"), BOOL)) if conditional else 1
+        )
         return results[1 : 1 + count], _tensors(results[1 + count :], "a scan output"), again
 
     enter = 1 if condition is None else ir.to_dim(ir.cast(condition, BOOL))
     try:
-        finals, scans = containers.loop(ir.UNLIMITED if limit is None else limit, initial, step, enter=enter)
+        finals, scans = containers.loop(
+            ir.UNLIMITED if limit is None else limit, initial, step, enter=enter
+        )
     except ir.BodyError as error:
         error.arm.forbid()
         finals, scans = list(initial), list(map(_never_scanned, body.output_types[1 + count :]))
     return [*finals, *scans]
 
 
-def _scan(body: Body, states: Sequence[Value], sequences: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _scan(
+    body: Body, states: Sequence[Value], sequences: Sequence[Value]
+) -> tuple[list[Value], list[Value]]:
     """Along the first axes."""
     _check_counts(body, len(states) + len(sequences), len(states))
     for sequence in sequences:
-        ir.require_equal(sequence.shape[0], sequences[0].shape[0], "the scanned inputs have lengths {} and {}")
+        ir.require_equal(
+            sequence.shape[0], sequences[0].shape[0], "the scanned inputs have lengths {} and {}"
+        )
 
     def step(number: Dim, carried: list[Value]) -> ir.Step:
-        results = _tensors(body(*carried, *(ir.pick(x, 0, number) for x in sequences)), "each result")
+        results = _tensors(
+            body(*carried, *(ir.pick(x, 0, number) for x in sequences)), "each result"
+        )
         return ir.Step(results[: len(states)], results[len(states) :])
 
     return ir.loop(sequences[0].shape[0], states, step)
@@ -81,7 +97,9 @@ def _separate(inputs: Sequence[Value], scanned: int) -> tuple[Sequence[Value], S
 
 def _for_each(numbers: Sequence[int], values: Sequence[Value]) -> list[tuple[int, Value]]:
     if numbers and len(numbers) != len(values):
-        raise ModelError(f"{list(numbers)} does not have one entry for each of {len(values)} tensors")
+        raise ModelError(
+            f"{list(numbers)} does not have one entry for each of {len(values)} tensors"
+        )
     return list(zip(numbers or [0] * len(values), values, strict=True))
 
 
@@ -107,12 +125,16 @@ def scan(
 
 
 @moves("Scan", until=8)
-def scan_each_of_batch(lengths: Value | None, *inputs: Value, body: Body, num_scan_inputs: int, directions: Ints = ()) -> list[Value]:
+def scan_each_of_batch(
+    lengths: Value | None, *inputs: Value, body: Body, num_scan_inputs: int, directions: Ints = ()
+) -> list[Value]:
     states, sequences = _separate(inputs, num_scan_inputs)
     ir.resolve_axis(1, min(x.rank for x in sequences))
     batch, longest = sequences[0].shape[:2]
     for x in inputs:
-        ir.require_equal(x.shape[ir.resolve_axis(0, x.rank)], batch, "the inputs have batches of {} and {}")
+        ir.require_equal(
+            x.shape[ir.resolve_axis(0, x.rank)], batch, "the inputs have batches of {} and {}"
+        )
     for x in sequences:
         ir.require_equal(x.shape[1], longest, "the scanned inputs have lengths {} and {}")
     lengths = lengths and indexing.checked_lengths(lengths, batch, longest)
@@ -120,7 +142,9 @@ def scan_each_of_batch(lengths: Value | None, *inputs: Value, body: Body, num_sc
     def entry(number: Dim, _: list[Value]) -> ir.Step:
         length = longest if lengths is None else ir.as_size(ir.to_dim(ir.pick(lengths, 0, number)))
         own = [ir.narrow(ir.pick(x, 0, number), 0, 0, length) for x in sequences]
-        finals, scans = _scan(body, [ir.pick(x, 0, number) for x in states], _directed(directions, own))
+        finals, scans = _scan(
+            body, [ir.pick(x, 0, number) for x in states], _directed(directions, own)
+        )
         return ir.Step([], [*finals, *(ir.pad(x, {0: (0, longest - x.shape[0])}) for x in scans)])
 
     return ir.loop(batch, [], entry)[1]

@@ -24,12 +24,20 @@ def _named_type(given: object) -> DType:
 
 
 @moves("Cast")
-def cast(x: Value, *, to: Annotated[DType, _named_type], saturate: bool = True, round_mode: Rounding = "up") -> Value:
+def cast(
+    x: Value,
+    *,
+    to: Annotated[DType, _named_type],
+    saturate: bool = True,
+    round_mode: Rounding = "up",
+) -> Value:
     return convert(x, to, saturate=saturate, rounding=round_mode)
 
 
 @moves("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: bool = True, round_mode: Rounding = "up") -> Value:
+def cast_like(
+    x: Value, like: Value, *, saturate: bool = True, round_mode: Rounding = "up"
+) -> Value:
     return convert(x, like.dtype, saturate=saturate, rounding=round_mode)
 
 
@@ -41,8 +49,12 @@ def bit_cast(x: Value, *, to: Annotated[DType, _named_type]) -> Value:
     return ir.cast(ir.bitcast(bits, UINT8), BOOL) if to == BOOL else ir.bitcast(bits, to)
 
 
-def _spread(x: Value, axis: int, block: int, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
-    return quantisation.per_axis(scale, x, axis, block), zero and quantisation.per_axis(zero, x, axis, block)
+def _spread(
+    x: Value, axis: int, block: int, scale: Value, zero: Value | None
+) -> tuple[Value, Value | None]:
+    return quantisation.per_axis(scale, x, axis, block), zero and quantisation.per_axis(
+        zero, x, axis, block
+    )
 
 
 @moves("QuantizeLinear")
@@ -63,13 +75,21 @@ def quantize_linear(
     if precision is None:
         precision = scale.dtype if scale.dtype.itemsize > 1 and scale.dtype != INT32 else FLOAT32
     scale, zero = _spread(x, axis, block_size, scale, zero)
-    steps = widen(convert(widen(convert(x, precision)) / widen(convert(scale, precision)), precision))
+    steps = widen(
+        convert(widen(convert(x, precision)) / widen(convert(scale, precision)), precision)
+    )
     return quantisation.round_to(steps, zero, dtype, saturate=saturate)
 
 
 @moves("DequantizeLinear")
 def dequantize_linear(
-    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: Type = None
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: Type = None,
 ) -> Value:
     real = quantisation.dequantise(x, *_spread(x, axis, block_size, scale, zero))
     return convert(real, scale.dtype if output_dtype is None else output_dtype)
@@ -92,13 +112,22 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 
 
 @lowers("MatMulInteger")
-def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+def matmul_integer(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
     return quantisation.integer_matmul(a, a_zero, b, b_zero)
 
 
 @lowers("QLinearMatMul")
 def quantised_matmul(
-    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
 ) -> Value:
     sums = quantisation.integer_matmul(a, a_zero, b, b_zero)
     return quantisation.requantise(sums, quantisation.per_row(a_scale) * b_scale / scale, zero)
@@ -106,11 +135,19 @@ def quantised_matmul(
 
 @lowers("ConvInteger")
 def conv_integer(
-    x: Value, weights: Value, x_zero: Value | None = None, weights_zero: Value | None = None, *, group: int = 1, **geometry: Any
+    x: Value,
+    weights: Value,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    *,
+    group: int = 1,
+    **geometry: Any,
 ) -> Value:
     windows = convolution_windows(x, weights, group, geometry)
     x = quantisation.centred(x, x_zero and ir.reshape(x_zero, []))
-    weights = quantisation.centred(weights, weights_zero and quantisation.per_axis(weights_zero, weights, 0))
+    weights = quantisation.centred(
+        weights, weights_zero and quantisation.per_axis(weights_zero, weights, 0)
+    )
     return convolution.convolve(x, weights, windows, group)
 
 
@@ -129,5 +166,9 @@ def quantised_conv(
     group: int = 1,
     **geometry: Any,
 ) -> Value:
-    sums = convolution.add_bias(conv_integer(x, weights, x_zero, weights_zero, group=group, **geometry), bias)
-    return quantisation.requantise(sums, quantisation.per_axis(x_scale * weights_scale / scale, sums, 1), zero)
+    sums = convolution.add_bias(
+        conv_integer(x, weights, x_zero, weights_zero, group=group, **geometry), bias
+    )
+    return quantisation.requantise(
+        sums, quantisation.per_axis(x_scale * weights_scale / scale, sums, 1), zero
+    )

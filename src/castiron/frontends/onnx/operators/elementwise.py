@@ -30,7 +30,10 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     **{name: getattr(arithmetic, name.lower()) for name in ("Tan", "Asin", "Acos", "Atan", "Sign")},
     **{name: getattr(arithmetic, name.lower()) for name in ("Sinh", "Cosh", "Expm1")},
     **{name: getattr(arithmetic, name.lower()) for name in ("Asinh", "Acosh", "Atanh")},
-    **{name: getattr(activations, name.lower()) for name in ("Relu", "Sigmoid", "Softplus", "Softsign")},
+    **{
+        name: getattr(activations, name.lower())
+        for name in ("Relu", "Sigmoid", "Softplus", "Softsign")
+    },
     "BitwiseNot": _primitive("not"),
     "Log1p": ir.log1p,
     "Reciprocal": lambda x: 1 / x,
@@ -40,7 +43,9 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "IsNaN": lambda x: casting.is_nan(casting.widen(x)),
 }
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    **{name: _primitive(name.lower()) for name in ("Add", "Sub", "Mul", "And", "Or", "Xor", "Less")},
+    **{
+        name: _primitive(name.lower()) for name in ("Add", "Sub", "Mul", "And", "Or", "Xor", "Less")
+    },
     **{f"Bitwise{name}": _primitive(name.lower()) for name in ("And", "Or", "Xor")},
     "Div": arithmetic.divide,
     "Pow": arithmetic.power,
@@ -136,7 +141,9 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 @lowers("Selu")
-def selu(x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
+def selu(
+    x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
+) -> Value:
     return activations.elu(x, alpha) * gamma
 
 
@@ -160,4 +167,6 @@ def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
 @lowers("Shrink")
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     real = arithmetic.in_floats(x)
-    return ir.cast(ir.where(real < -lambd, real + bias, ir.where(real > lambd, real - bias, 0)), x.dtype)
+    return ir.cast(
+        ir.where(real < -lambd, real + bias, ir.where(real > lambd, real - bias, 0)), x.dtype
+    )

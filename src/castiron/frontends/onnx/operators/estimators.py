@@ -20,15 +20,28 @@ KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
 def _affine(x: Value, coefficients: Value, intercepts: Value | None, outputs: Dim) -> Value:
     if outputs == 0:
         raise ModelError("it has no outputs")
-    totals = ir.matmul(scores.feature_rows(x), linear.transposed(shapes.unflatten(coefficients, 0, outputs, -1)))
-    return totals if intercepts is None or intercepts.size == 0 else totals + ir.broadcast(intercepts, totals.shape)
+    totals = ir.matmul(
+        scores.feature_rows(x), linear.transposed(shapes.unflatten(coefficients, 0, outputs, -1))
+    )
+    return (
+        totals
+        if intercepts is None or intercepts.size == 0
+        else totals + ir.broadcast(intercepts, totals.shape)
+    )
 
 
 @lowers("LinearRegressor", domain=ML)
 def linear_regressor(
-    x: Value, *, coefficients: Floats, intercepts: Floats | None = None, targets: int = 1, post_transform: Transform = "NONE"
+    x: Value,
+    *,
+    coefficients: Floats,
+    intercepts: Floats | None = None,
+    targets: int = 1,
+    post_transform: Transform = "NONE",
 ) -> Value:
-    return scores.transformed(_affine(x, coefficients, intercepts, ir.as_size(targets)), post_transform)
+    return scores.transformed(
+        _affine(x, coefficients, intercepts, ir.as_size(targets)), post_transform
+    )
 
 
 @lowers("LinearClassifier", domain=ML)
@@ -48,7 +61,9 @@ def linear_classifier(
     return scores.classified(labels, totals, post_transform)
 
 
-def _similarities(x: Value, vectors: Value, count: Dim, kernel: KernelType, parameters: list[float] | None) -> Value:
+def _similarities(
+    x: Value, vectors: Value, count: Dim, kernel: KernelType, parameters: list[float] | None
+) -> Value:
     gamma, offset, degree = (*(parameters or ()), 0.0, 0.0, 0.0)[:3]
     if kernel == "RBF":  # Expanding the square would lose small distances between large vectors.
         gaps = ir.unsqueeze(scores.feature_rows(x), 1) - shapes.unflatten(vectors, 0, count, -1)
@@ -106,12 +121,17 @@ def svm_classifier(
         raise ModelError("the coefficients do not suit 'vectors_per_class'")
     # Each pair of classes has a contest, between the support vectors of the two.
     pairs = np.array(list(itertools.combinations(range(classes), 2)))
-    table, owners = np.reshape(coefficients, (-1, count)), np.repeat(range(classes), vectors_per_class)
+    table, owners = (
+        np.reshape(coefficients, (-1, count)),
+        np.repeat(range(classes), vectors_per_class),
+    )
     weights = [table[j - 1] * (owners == i) + table[i] * (owners == j) for i, j in pairs]
     similar = _similarities(x, support_vectors, count, kernel_type, kernel_params)
     margins = _affine(similar, ir.constant(np.ravel(weights), FLOAT32), rho, len(pairs))
     winners = ir.where(margins > 0, *(ir.constant(side, INT64) for side in pairs.T))
-    votes = ir.reduce("add", ir.cast(indexing.one_hot(winners, classes, -1), INT64), [1], keepdims=False)
+    votes = ir.reduce(
+        "add", ir.cast(indexing.one_hot(winners, classes, -1), INT64), [1], keepdims=False
+    )
     if prob_a and prob_b and prob_a.size != 0:
         chances = ir.clamp(activations.sigmoid(-(margins * prob_a + prob_b)), 1e-7, 1 - 1e-7)
         margins = _couple(chances, pairs, classes)
@@ -136,7 +156,9 @@ def _couple(chances: Value, pairs: Array, classes: int) -> Value:
     def improve(which: Dim, carried: list[Value]) -> ir.Step:
         curvature = ir.narrow(ir.pick(matrix, 1, which), 1, which, 1)
         change = -ir.narrow(gradient(carried[0]), 1, which, 1) / curvature
-        return ir.Step([(carried[0] + ir.where(ir.equal(ir.iota(classes), which), change, 0)) / (1 + change)])
+        return ir.Step(
+            [(carried[0] + ir.where(ir.equal(ir.iota(classes), which), change, 0)) / (1 + change)]
+        )
 
     def sweep(_: Dim, carried: list[Value]) -> ir.Step:
         unsettled = ir.reduce("max", ir.absolute(gradient(carried[0])), [1]) >= 0.005 / classes

@@ -49,7 +49,11 @@ def imputer(
     replaced_value_int64: int = 0,
 ) -> Value:
     real = is_floating(x.dtype)
-    imputed, replaced = (imputed_value_floats, replaced_value_float) if real else (imputed_value_int64s, replaced_value_int64)
+    imputed, replaced = (
+        (imputed_value_floats, replaced_value_float)
+        if real
+        else (imputed_value_int64s, replaced_value_int64)
+    )
     if not imputed:
         raise ModelError(f"it has no values to impute in {x.dtype}")
     missing = is_nan(x) if np.isnan(replaced) else ir.equal(x, replaced)
@@ -61,11 +65,19 @@ def feature_vectorizer(*inputs: Value, inputdimensions: Ints) -> Value:
     if not inputs or len(inputs) != len(inputdimensions):
         raise ModelError(f"it has {len(inputs)} inputs, but {len(inputdimensions)} widths")
     rows = [shapes.flatten_around(convert(x, FLOAT32), min(max(x.rank - 1, 0), 1)) for x in inputs]
-    return ir.concat([ir.pad(x, {1: (0, n - x.shape[1])}) for x, n in zip(rows, inputdimensions, strict=True)], 1)
+    return ir.concat(
+        [ir.pad(x, {1: (0, n - x.shape[1])}) for x, n in zip(rows, inputdimensions, strict=True)], 1
+    )
 
 
 @lowers("OneHotEncoder", domain=ML)
-def one_hot_encoder(x: Value, *, cats_int64s: list[int] | None = None, cats_strings: list[str] | None = None, zeros: bool = True) -> Value:
+def one_hot_encoder(
+    x: Value,
+    *,
+    cats_int64s: list[int] | None = None,
+    cats_strings: list[str] | None = None,
+    zeros: bool = True,
+) -> Value:
     categories = labels_of(cats_int64s, cats_strings)
     found = lookup.find(categories, x if x.dtype == STRING else convert(x, INT64))
     if not zeros:
@@ -75,12 +87,19 @@ def one_hot_encoder(x: Value, *, cats_int64s: list[int] | None = None, cats_stri
 
 def _translate(x: Value, keys: Value, values: Value, default: Value) -> Value:
     ir.require_equal(keys.size, values.size, "there are {} keys, but {} values")
-    return indexing.take_unchecked(ir.concat([values, ir.reshape(default, [1])], 0), 0, lookup.find(keys, x))
+    return indexing.take_unchecked(
+        ir.concat([values, ir.reshape(default, [1])], 0), 0, lookup.find(keys, x)
+    )
 
 
 @lowers("CategoryMapper", domain=ML)
 def category_mapper(
-    x: Value, *, cats_int64s: list[int], cats_strings: list[str], default_int64: int = -1, default_string: str = "_Unused"
+    x: Value,
+    *,
+    cats_int64s: list[int],
+    cats_strings: list[str],
+    default_int64: int = -1,
+    default_string: str = "_Unused",
 ) -> Value:
     numbers, strings = ir.constant(cats_int64s, INT64), ir.constant(cats_strings, OBJECT)
     if x.dtype == STRING:
@@ -89,14 +108,32 @@ def category_mapper(
 
 
 @lowers("LabelEncoder", domain=ML, until=1)
-def label_positions(x: Value, *, classes_strings: list[str], default_int64: int = -1, default_string: str = "_Unused") -> Value:
+def label_positions(
+    x: Value,
+    *,
+    classes_strings: list[str],
+    default_int64: int = -1,
+    default_string: str = "_Unused",
+) -> Value:
     numbers = list(range(len(classes_strings)))
-    return category_mapper(x, cats_int64s=numbers, cats_strings=classes_strings, default_int64=default_int64, default_string=default_string)
+    return category_mapper(
+        x,
+        cats_int64s=numbers,
+        cats_strings=classes_strings,
+        default_int64=default_int64,
+        default_string=default_string,
+    )
 
 
-def _given(what: str, tensor: Tensor | None, *lists: list[float] | list[int] | list[str] | None) -> Value:
+def _given(
+    what: str, tensor: Tensor | None, *lists: list[float] | list[int] | list[str] | None
+) -> Value:
     dtypes: tuple[DType | None, ...] = (None, FLOAT32, INT64, OBJECT)
-    found = [ir.constant(x, dtype) for x, dtype in zip((tensor, *lists), dtypes, strict=True) if x is not None]
+    found = [
+        ir.constant(x, dtype)
+        for x, dtype in zip((tensor, *lists), dtypes, strict=True)
+        if x is not None
+    ]
     if len(found) != 1:
         raise ModelError(f"it must have one list of {what}, not {len(found)}")
     return ir.flatten(found[0])
@@ -124,7 +161,9 @@ def label_encoder(
     if default_tensor is not None or values.dtype == STRING:
         default = ir.constant(default_string if default_tensor is None else default_tensor)
     else:
-        default = ir.scalar(default_float if is_floating(values.dtype) else default_int64, values.dtype)
+        default = ir.scalar(
+            default_float if is_floating(values.dtype) else default_int64, values.dtype
+        )
     return _translate(x, keys, values, default)
 
 
@@ -135,29 +174,44 @@ def _placed(values: Value, places: Value, width: ir.Dim, fill: Value) -> Value:
 
 
 @lowers("DictVectorizer", domain=ML)
-def dict_vectorizer(x: Map, *, int64_vocabulary: list[int] | None = None, string_vocabulary: list[str] | None = None) -> Value:
+def dict_vectorizer(
+    x: Map, *, int64_vocabulary: list[int] | None = None, string_vocabulary: list[str] | None = None
+) -> Value:
     vocabulary = labels_of(int64_vocabulary, string_vocabulary)
     ir.require_rank(x.values, 1, "the values of the map")
-    return _placed(x.values, lookup.find(vocabulary, x.keys), vocabulary.size, ir.scalar(0, x.values.dtype))
+    return _placed(
+        x.values, lookup.find(vocabulary, x.keys), vocabulary.size, ir.scalar(0, x.values.dtype)
+    )
 
 
 @lowers("CastMap", domain=ML)
 def cast_map(
-    x: Map, *, cast_to: Literal["TO_FLOAT", "TO_STRING", "TO_INT64"] = "TO_FLOAT", map_form: Literal["DENSE", "SPARSE"] = "DENSE", max_map: int = 1
+    x: Map,
+    *,
+    cast_to: Literal["TO_FLOAT", "TO_STRING", "TO_INT64"] = "TO_FLOAT",
+    map_form: Literal["DENSE", "SPARSE"] = "DENSE",
+    max_map: int = 1,
 ) -> Value:
     ir.require_kind(x.keys, "iu")
     ir.require_rank(x.values, 1, "the values of the map")
     dtype = {"TO_FLOAT": FLOAT32, "TO_STRING": STRING, "TO_INT64": INT64}[cast_to]
     values = convert(x.values, dtype)
     if map_form == "DENSE":
-        return ir.unsqueeze(indexing.take_unchecked(values, 0, ir.argsort(x.keys, x.keys.size, descending=False)), 0)
+        return ir.unsqueeze(
+            indexing.take_unchecked(values, 0, ir.argsort(x.keys, x.keys.size, descending=False)), 0
+        )
     arithmetic.require_all(x.keys >= 0, "a key is negative")
     zero = ir.constant("0", OBJECT) if dtype == STRING else ir.scalar(0, dtype)
     return _placed(values, ir.minimum(x.keys, max_map), ir.as_size(max_map), zero)
 
 
 @lowers("ZipMap", domain=ML)
-def zip_map(x: Value, *, classlabels_int64s: list[int] | None = None, classlabels_strings: list[str] | None = None) -> Map:
+def zip_map(
+    x: Value,
+    *,
+    classlabels_int64s: list[int] | None = None,
+    classlabels_strings: list[str] | None = None,
+) -> Map:
     labels, rows = labels_of(classlabels_int64s, classlabels_strings), shapes.flatten_around(x, -1)
     ir.require_equal(labels.size, rows.shape[1], "there are {} labels for {} columns")
     return Map(labels, rows)

@@ -25,9 +25,20 @@ def constant(
     value_string: str | None = None,
     value_strings: list[str] | None = None,
 ) -> Value:
-    tensors = (value, sparse_value, value_float, value_floats, value_int, value_ints, value_string, value_strings)
+    tensors = (
+        value,
+        sparse_value,
+        value_float,
+        value_floats,
+        value_int,
+        value_ints,
+        value_string,
+        value_strings,
+    )
     dtypes = (None, None, FLOAT32, FLOAT32, INT64, INT64, OBJECT, OBJECT)
-    given = [np.asarray(x, dtype) for x, dtype in zip(tensors, dtypes, strict=True) if x is not None]
+    given = [
+        np.asarray(x, dtype) for x, dtype in zip(tensors, dtypes, strict=True) if x is not None
+    ]
     if len(given) != 1:
         raise ModelError(f"it must have one value, not {len(given)}")
     return ir.constant(given[0])
@@ -57,7 +68,11 @@ def arithmetic_range(start: Value, limit: Value, delta: Value, *, stash_type: Ty
     else:
         first, last, step = map(ir.to_dim, (start, limit, delta))
         ir.require(1 - dims.is_zero(step), "the step of a range must not be 0")
-        count = -dims.floordiv(first - last, step) if not isinstance(step, int) or step < 0 else dims.ceildiv(last - first, step)
+        count = (
+            -dims.floordiv(first - last, step)
+            if not isinstance(step, int) or step < 0
+            else dims.ceildiv(last - first, step)
+        )
     return ir.cast(ir.iota(ir.as_size(dims.maximum(count, 0))), start.dtype) * delta + start
 
 
@@ -66,25 +81,48 @@ def seed_of(seed: float | None) -> int | None:
 
 
 @moves("RandomUniform")
-def random_uniform(*, shape: Sizes, dtype: Type = None, low: float = 0.0, high: float = 1.0, seed: float | None = None) -> Value:
+def random_uniform(
+    *,
+    shape: Sizes,
+    dtype: Type = None,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> Value:
     like = ir.full(map(ir.as_size, shape), 0, FLOAT32)
     return random_uniform_like(like, dtype=dtype, low=low, high=high, seed=seed)
 
 
 @moves("RandomUniformLike")
-def random_uniform_like(x: Value, *, dtype: Type = None, low: float = 0.0, high: float = 1.0, seed: float | None = None) -> Value:
+def random_uniform_like(
+    x: Value, *, dtype: Type = None, low: float = 0.0, high: float = 1.0, seed: float | None = None
+) -> Value:
     dtype = x.dtype if dtype is None else dtype
     return convert(random.uniform(x.shape, dtype, seed_of(seed)) * (high - low) + low, dtype)
 
 
 @moves("RandomNormal")
-def random_normal(*, shape: Sizes, dtype: Type = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None) -> Value:
+def random_normal(
+    *,
+    shape: Sizes,
+    dtype: Type = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Value:
     like = ir.full(map(ir.as_size, shape), 0, FLOAT32)
     return random_normal_like(like, dtype=dtype, mean=mean, scale=scale, seed=seed)
 
 
 @moves("RandomNormalLike")
-def random_normal_like(x: Value, *, dtype: Type = None, mean: float = 0.0, scale: float = 1.0, seed: float | None = None) -> Value:
+def random_normal_like(
+    x: Value,
+    *,
+    dtype: Type = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Value:
     dtype = x.dtype if dtype is None else dtype
     if scale == 0:
         return convert(ir.full(x.shape, mean, FLOAT64), dtype)
@@ -94,11 +132,16 @@ def random_normal_like(x: Value, *, dtype: Type = None, mean: float = 0.0, scale
 @moves("Bernoulli")
 def bernoulli(x: Value, *, dtype: Type = None, seed: float | None = None) -> Value:
     chances = widen(x)
-    return convert(random.uniform(x.shape, chances.dtype, seed_of(seed)) < chances, x.dtype if dtype is None else dtype)
+    return convert(
+        random.uniform(x.shape, chances.dtype, seed_of(seed)) < chances,
+        x.dtype if dtype is None else dtype,
+    )
 
 
 @moves("Multinomial")
-def multinomial(logits: Value, *, dtype: Type = None, sample_size: int = 1, seed: float | None = None) -> Value:
+def multinomial(
+    logits: Value, *, dtype: Type = None, sample_size: int = 1, seed: float | None = None
+) -> Value:
     ir.require_rank(logits, 2, "the input")
     bounds = ir.cumulative("add", reduction.softmax(convert(logits, FLOAT64), [1]), 1)
     draws = random.uniform((logits.shape[0], ir.as_size(sample_size), 1), FLOAT64, seed_of(seed))

@@ -21,14 +21,19 @@ def _entries(vector: Value, count: int, what: str) -> list[Value]:
 
 def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> list[Axis]:
     factors = _entries(convert(scales, FLOAT32), len(axes), "scales")
-    return [Axis(resize.scaled_size(x.shape[axis], each), each) for axis, each in zip(axes, factors, strict=True)]
+    return [
+        Axis(resize.scaled_size(x.shape[axis], each), each)
+        for axis, each in zip(axes, factors, strict=True)
+    ]
 
 
 def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[Axis]:
     wanted = [ir.as_size(ir.to_dim(size)) for size in _entries(sizes, len(axes), "sizes")]
     if policy == "stretch":
         return list(map(Axis, wanted))
-    ratios = (ir.scalar(size, FLOAT64) / x.shape[axis] for axis, size in zip(axes, wanted, strict=True))
+    ratios = (
+        ir.scalar(size, FLOAT64) / x.shape[axis] for axis, size in zip(axes, wanted, strict=True)
+    )
     scale = reduce(ir.minimum if policy == "not_larger" else ir.maximum, ratios)
     rounded = (ir.as_size(ir.to_dim(ir.cast(scale * x.shape[axis] + 0.5, INT64))) for axis in axes)
     return [Axis(size, ir.cast(scale, FLOAT32)) for size in rounded]
@@ -63,9 +68,17 @@ def resize_axes(
             raise ModelError("'tf_crop_and_resize' needs a region")
         edges = _entries(roi, 2 * len(axes), "edges of the region")
         crops = zip(edges, edges[len(axes) :], strict=False)
-        targets = [Axis(each.size, each.scale, crop) for each, crop in zip(targets, crops, strict=True)]
+        targets = [
+            Axis(each.size, each.scale, crop) for each, crop in zip(targets, crops, strict=True)
+        ]
     method = Method(
-        mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, antialias, exclude_outside, extrapolation_value
+        mode,
+        coordinate_transformation_mode,
+        nearest_mode,
+        cubic_coeff_a,
+        antialias,
+        exclude_outside,
+        extrapolation_value,
     )
     return resize.resize(x, dict(zip(axes, targets, strict=True)), method)
 
@@ -77,11 +90,15 @@ OldFilter = Literal["nearest", "linear", "bilinear"]
 @lowers("Upsample", since=7)
 def upsample(x: Value, scales: Floats, *, mode: OldFilter = "nearest") -> Value:
     targets = dict(enumerate(_by_scales(x, range(x.rank), scales)))
-    return resize.resize(x, targets, Method("nearest" if mode == "nearest" else "linear", rounding="by_scale"))
+    return resize.resize(
+        x, targets, Method("nearest" if mode == "nearest" else "linear", rounding="by_scale")
+    )
 
 
 @lowers("Upsample", until=6)
-def upsample_image(x: Value, *, height_scale: float, width_scale: float, mode: OldFilter = "nearest") -> Value:
+def upsample_image(
+    x: Value, *, height_scale: float, width_scale: float, mode: OldFilter = "nearest"
+) -> Value:
     return upsample(x, ir.constant([1, 1, height_scale, width_scale], FLOAT32), mode=mode)
 
 
@@ -124,15 +141,27 @@ def roi_align(
     site: Site,
 ) -> Value:
     bins = _check_regions(x, regions, 4, (output_height, output_width))
-    centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else site.opset >= 16
+    centred = (
+        coordinate_transformation_mode == "half_pixel"
+        if coordinate_transformation_mode
+        else site.opset >= 16
+    )
     boxes = regions * spatial_scale - 0.5 * centred
     return sampling.align_regions(
-        x, boxes, ir.flatten(batch), bins, max(sampling_ratio, 0), least_size=None if centred else 1, average=mode == "avg"
+        x,
+        boxes,
+        ir.flatten(batch),
+        bins,
+        max(sampling_ratio, 0),
+        least_size=None if centred else 1,
+        average=mode == "avg",
     )
 
 
 @lowers("MaxRoiPool")
-def max_roi_pool(x: Value, regions: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+def max_roi_pool(
+    x: Value, regions: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0
+) -> Value:
     bins = _check_regions(x, regions, 5, pooled_shape)
     batch = ir.cast(ir.pick(regions, 1, 0), INT64)
     return sampling.max_pool_regions(x, ir.narrow(regions, 1, 1, 4) * spatial_scale, batch, bins)
@@ -160,7 +189,9 @@ def non_max_suppression(
 
 
 @moves("ImageDecoder")
-def image_decoder(encoded: Value, *, pixel_format: Literal["RGB", "BGR", "Grayscale"] = "RGB") -> Value:
+def image_decoder(
+    encoded: Value, *, pixel_format: Literal["RGB", "BGR", "Grayscale"] = "RGB"
+) -> Value:
     grey = pixel_format == "Grayscale"
     shape = (None, None, 1 if grey else 3)
     (image,) = ir.host("decode_image", [encoded], [(UINT8, shape)], mode="L" if grey else "RGB")

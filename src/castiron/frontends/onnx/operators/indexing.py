@@ -26,7 +26,9 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 
 @lowers("Scatter", "ScatterElements")
-def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none") -> Value:
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
+) -> Value:
     return indexing.put_elements(x, axis, indices, updates, reduction)
 
 
@@ -37,7 +39,12 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction
 
 @moves("TensorScatter")
 def tensor_scatter(
-    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: Literal["linear", "circular"] = "linear"
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
     axis = ir.resolve_axis(axis, cache.rank)
     ir.require_rank(update, cache.rank, "the update")
@@ -68,17 +75,23 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, site
     indices, values = casting.convert(indices, INT64), ir.reshape(values, [2])
     if site.opset >= 11:
         indices = ir.where(indices < 0, indices + size, indices)
-    return ir.where(indexing.one_hot(indices, size, axis), ir.pick(values, 0, 1), ir.pick(values, 0, 0))
+    return ir.where(
+        indexing.one_hot(indices, size, axis), ir.pick(values, 0, 1), ir.pick(values, 0, 0)
+    )
 
 
 @moves("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     time, batch = ir.resolve_axes([time_axis, batch_axis], x.rank)
-    return indexing.reverse_sequences(x, indexing.checked_lengths(lengths, x.shape[batch], x.shape[time]), time, batch)
+    return indexing.reverse_sequences(
+        x, indexing.checked_lengths(lengths, x.shape[batch], x.shape[time]), time, batch
+    )
 
 
 @lowers("TopK")
-def top_k(x: Value, k: Size, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Value, Value]:
+def top_k(
+    x: Value, k: Size, *, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Value, Value]:
     return ordering.top(x, k, axis, largest=largest)
 
 
@@ -88,13 +101,24 @@ def cumulative_sum(x: Value, axis: Int, *, exclusive: bool = False, reverse: boo
 
 
 @lowers("CumProd")
-def cumulative_product(x: Value, axis: Int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumulative_product(
+    x: Value, axis: Int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
     return ordering.running("mul", x, axis, exclusive=exclusive, reverse=reverse)
 
 
 @moves("Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: bool = True) -> list[Value]:
     x, axis = (ir.flatten(x), 0) if axis is None else (x, ir.resolve_axis(axis, x.rank))
-    keys = ir.host("sort_order", [x], [(INT64, x.shape)])[0] if x.dtype == STRING else casting.widen(x)
-    found = ordering.distinct_rows(shapes.flatten_around(ir.move_axis(keys, axis, 0), 1), sort=sorted)
-    return [indexing.take_unchecked(x, axis, found.firsts), found.firsts, found.inverse, found.counts]
+    keys = (
+        ir.host("sort_order", [x], [(INT64, x.shape)])[0] if x.dtype == STRING else casting.widen(x)
+    )
+    found = ordering.distinct_rows(
+        shapes.flatten_around(ir.move_axis(keys, axis, 0), 1), sort=sorted
+    )
+    return [
+        indexing.take_unchecked(x, axis, found.firsts),
+        found.firsts,
+        found.inverse,
+        found.counts,
+    ]

@@ -37,7 +37,11 @@ def gemm(
     a = linear.transposed(a) if trans_a and a.rank > 1 else a
     product = linear.matmul(a, linear.transposed(b) if trans_b else b)
     product = scaled(product, alpha)
-    return product if c is None or beta == 0 else product + ir.broadcast(scaled(c, beta), product.shape)
+    return (
+        product
+        if c is None or beta == 0
+        else product + ir.broadcast(scaled(c, beta), product.shape)
+    )
 
 
 @lowers("Einsum")
@@ -52,7 +56,11 @@ def determinant(x: Value) -> Value:
 
 def _per_channel(parameter: Value, x: Value) -> Value:
     """Without `spatial`, old models have parameters for the later axes too."""
-    ir.require_equal(parameter.shape[0] if parameter.rank else 1, x.shape[1], "there are {} parameters for {} channels")
+    ir.require_equal(
+        parameter.shape[0] if parameter.rank else 1,
+        x.shape[1],
+        "there are {} parameters for {} channels",
+    )
     return ir.reshape(parameter, parameter.shape + (1,) * (x.rank - 1 - parameter.rank))
 
 
@@ -72,7 +80,9 @@ def batch_normalization(
     site: Site,
 ) -> list[Value]:
     wide = widen(x if x.rank > 1 else ir.unsqueeze(x, 1))
-    gain, shift, *stored = (_per_channel(convert(p, wide.dtype), wide) for p in (scale, bias, mean, variance))
+    gain, shift, *stored = (
+        _per_channel(convert(p, wide.dtype), wide) for p in (scale, bias, mean, variance)
+    )
     training = training_mode or (site.opset < 14 and site.outputs > 1)
     axes = [0, *range(2, wide.rank)] if spatial else [0]
     used = list(reduction.moments(wide, axes)) if training else stored
@@ -92,7 +102,14 @@ def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: floa
 
 @lowers("GroupNormalization")
 def group_normalization(
-    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: Type = None, site: Site
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: Type = None,
+    site: Site,
 ) -> Value:
     if num_groups < 1:
         raise ModelError(f"there cannot be {num_groups} groups")
@@ -100,7 +117,9 @@ def group_normalization(
     standard = reduction.standardise(groups, range(2, groups.rank), epsilon)
     if site.opset < 21 and scale.size == num_groups:  # Then each group had one scale.
         scale, bias = (shapes.repeat(each, 0, groups.shape[2]) for each in (scale, bias))
-    return reduction.scale_and_shift(ir.reshape(standard, x.shape), _per_channel(scale, x), _per_channel(bias, x))
+    return reduction.scale_and_shift(
+        ir.reshape(standard, x.shape), _per_channel(scale, x), _per_channel(bias, x)
+    )
 
 
 def _stashed(x: Value, stash_type: Type) -> Value:
@@ -109,20 +128,32 @@ def _stashed(x: Value, stash_type: Type) -> Value:
 
 @moves("LayerNormalization")
 def layer_normalization(
-    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Type = FLOAT32
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Type = FLOAT32,
 ) -> list[Value]:
     wide = _stashed(x, stash_type)
     mean, variance = reduction.moments(wide, range(ir.resolve_axis(axis, x.rank), x.rank))
     inverse = reduction.inverse_deviation(variance, epsilon)
     result = reduction.scale_and_shift((wide - mean) * inverse, widen(scale), bias and widen(bias))
-    statistics = (convert(each, FLOAT32 if stash_type is None else stash_type) for each in (mean, inverse))
+    statistics = (
+        convert(each, FLOAT32 if stash_type is None else stash_type) for each in (mean, inverse)
+    )
     return [convert(result, x.dtype), *statistics]
 
 
 @moves("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Type = FLOAT32) -> Value:
+def rms_normalization(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Type = FLOAT32
+) -> Value:
     """ONNX Runtime's optimiser writes the second name, in ONNX's own domain."""
-    unit = reduction.scale_by_rms(_stashed(x, stash_type), range(ir.resolve_axis(axis, x.rank), x.rank), epsilon)
+    unit = reduction.scale_by_rms(
+        _stashed(x, stash_type), range(ir.resolve_axis(axis, x.rank), x.rank), epsilon
+    )
     return convert(reduction.scale_and_shift(unit, widen(scale), None), scale.dtype)
 
 
@@ -133,7 +164,9 @@ def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value
 
 
 @lowers("LRN")
-def local_response_normalization(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
+def local_response_normalization(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
     ir.resolve_axis(1, x.rank)
     if size < 1:
         raise ModelError(f"'size' cannot be {size}")
@@ -142,7 +175,13 @@ def local_response_normalization(x: Value, *, size: int, alpha: float = 1e-4, be
 
 @lowers("Dropout")
 def dropout(
-    x: Value, ratio: Number = 0.5, training_mode: Size = 0, *, seed: int | None = None, is_test: bool = True, site: Site
+    x: Value,
+    ratio: Number = 0.5,
+    training_mode: Size = 0,
+    *,
+    seed: int | None = None,
+    is_test: bool = True,
+    site: Site,
 ) -> list[Value]:
     training = training_mode if is_test else 1
     if training == 0:

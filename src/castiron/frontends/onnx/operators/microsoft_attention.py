@@ -17,8 +17,16 @@ def _allowed(mask: Value, batch: ir.Dim, keys: ir.Dim) -> Value:
     if mask.rank > 1:
         return ir.unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
     places, bounds = ir.iota(keys), ir.cast(mask, INT64)
-    ir.require(dims.within(mask.size, batch, 2 * batch), "a mask of {} does not suit a batch of {}", mask.size, batch)
-    ends, starts = (ir.along(x, 0, 4) for x in shapes.split_evenly(ir.pad(bounds, {0: (0, 2 * batch - mask.size)}), 0, 2))
+    ir.require(
+        dims.within(mask.size, batch, 2 * batch),
+        "a mask of {} does not suit a batch of {}",
+        mask.size,
+        batch,
+    )
+    ends, starts = (
+        ir.along(x, 0, 4)
+        for x in shapes.split_evenly(ir.pad(bounds, {0: (0, 2 * batch - mask.size)}), 0, 2)
+    )
     return (places >= starts) & (places < ends)
 
 
@@ -38,15 +46,25 @@ def _attend(
     if bias is not None:
         logits = logits + ir.broadcast(bias, logits.shape)
     if mask is not None:
-        penalty = ir.where(_allowed(mask, batch, keys), 0, ir.scalar(mask_filter_value, logits.dtype))
+        penalty = ir.where(
+            _allowed(mask, batch, keys), 0, ir.scalar(mask_filter_value, logits.dtype)
+        )
         logits = logits + ir.broadcast(penalty, logits.shape)
     if unidirectional:
-        logits = ir.where(ir.iota(keys) <= shapes.positions(queries, 0, 2) + (keys - queries), logits, -math.inf)
+        logits = ir.where(
+            ir.iota(keys) <= shapes.positions(queries, 0, 2) + (keys - queries), logits, -math.inf
+        )
     return attention.join_heads(attention.mix(logits, value))
 
 
 def _self_attention(
-    projected: Value, mask: Value | None, past: Value | None, bias: Value | None, heads: int, sizes: Ints, options: dict[str, Any]
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    bias: Value | None,
+    heads: int,
+    sizes: Ints,
+    options: dict[str, Any],
 ) -> list[Value | None]:
     for name in ("do_rotary", "past_present_share_buffer"):
         if options.pop(name, 0):
@@ -77,7 +95,15 @@ def packed_attention(
     **options: Any,
 ) -> list[Value | None]:
     projected = linear.matmul(x, weights)
-    return _self_attention(projected + bias if bias else projected, mask, past, attention_bias, num_heads, qkv_hidden_sizes, options)
+    return _self_attention(
+        projected + bias if bias else projected,
+        mask,
+        past,
+        attention_bias,
+        num_heads,
+        qkv_hidden_sizes,
+        options,
+    )
 
 
 @lowers("QAttention", domain=MICROSOFT)
@@ -95,7 +121,9 @@ def quantised_attention(
     num_heads: int,
     **options: Any,
 ) -> list[Value | None]:
-    projected = quantisation.real_matmul(x, x_scale, x_zero, weights, weights_scale, weights_zero) + bias
+    projected = (
+        quantisation.real_matmul(x, x_scale, x_zero, weights, weights_scale, weights_zero) + bias
+    )
     return _self_attention(projected, mask, past, None, num_heads, (), options)
 
 
@@ -125,7 +153,9 @@ def multi_head_attention(
     if bias is not None:  # Keys and values that come split into heads have theirs already.
         width = parts[0].shape[-1]
         biases = shapes.split(bias, 0, [width, width, bias.size - 2 * width])
-        parts = [part + own if part.rank == 3 else part for part, own in zip(parts, biases, strict=True)]
+        parts = [
+            part + own if part.rank == 3 else part for part, own in zip(parts, biases, strict=True)
+        ]
     query, key, value = (part if part.rank == 4 else split_heads(part, num_heads) for part in parts)
     if past_key and past_value:
         key, value = ir.concat([past_key, key], 2), ir.concat([past_value, value], 2)
@@ -148,11 +178,17 @@ def rotary_embedding(
     if scale != 1:
         raise ModelError("a 'scale' other than 1 is not supported")
     ir.require_rank(cos, 2, "the cosines")
-    heads = x if x.rank == 4 else split_heads(x, num_heads or dims.floordiv(x.shape[-1], 2 * cos.shape[1]))
+    heads = (
+        x
+        if x.rank == 4
+        else split_heads(x, num_heads or dims.floordiv(x.shape[-1], 2 * cos.shape[1]))
+    )
     if places.rank < 2:  # Only the first is given.
         places = ir.unsqueeze(ir.reshape(places, []) + ir.iota(heads.shape[2]), 0)
     if rotary_embedding_dim:
-        ir.require_equal(2 * cos.shape[1], rotary_embedding_dim, "the cosines turn {} elements, not {}")
+        ir.require_equal(
+            2 * cos.shape[1], rotary_embedding_dim, "the cosines turn {} elements, not {}"
+        )
     turned = attention.rotate(heads, (cos, sin), places, interleaved=interleaved)
     return turned if x.rank == 4 else attention.join_heads(turned)
 
@@ -202,12 +238,19 @@ def group_query_attention(
     v_quant_type: Literal["NONE"] = "NONE",
 ) -> list[Value]:
     if key and value:
-        query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+        query, key, value = (
+            split_heads(query, num_heads),
+            split_heads(key, kv_num_heads),
+            split_heads(value, kv_num_heads),
+        )
     else:
         counts = [num_heads, kv_num_heads, kv_num_heads]
         query, key, value = shapes.split(split_heads(query, sum(counts)), 1, counts)
     if query_gain and key_gain:
-        query, key = (reduction.scale_by_rms(x, [3], qk_norm_epsilon) * gain for x, gain in ((query, query_gain), (key, key_gain)))
+        query, key = (
+            reduction.scale_by_rms(x, [3], qk_norm_epsilon) * gain
+            for x, gain in ((query, query_gain), (key, key_gain))
+        )
     batch, _, count, _ = query.shape
     ir.require(dims.less(0, count), "there are no queries")
     total = ir.as_size(total, "the total length")
@@ -222,7 +265,10 @@ def group_query_attention(
         if not (cos and sin):
             raise ModelError("'do_rotary' needs the cosines and sines")
         places = places or ir.reshape(own, [batch, count])
-        query, key = (attention.rotate(x, (cos, sin), places, interleaved=rotary_interleaved) for x in (query, key))
+        query, key = (
+            attention.rotate(x, (cos, sin), places, interleaved=rotary_interleaved)
+            for x in (query, key)
+        )
     key, value = _cached(past_key, key, starts, length), _cached(past_value, value, starts, length)
 
     logits = attention.scores(query, ir.narrow(key, 2, 0, total), scale)
@@ -234,5 +280,7 @@ def group_query_attention(
         allowed = allowed & (ir.iota(total) > own - local_window_size)
     if sinks is None and smooth_softmax == 1:
         sinks = ir.full([num_heads], 0, query.dtype)
-    mixed = attention.mix(ir.where(allowed, logits, -math.inf), ir.narrow(value, 2, 0, total), sinks)
+    mixed = attention.mix(
+        ir.where(allowed, logits, -math.inf), ir.narrow(value, 2, 0, total), sinks
+    )
     return [attention.join_heads(mixed), key, value]

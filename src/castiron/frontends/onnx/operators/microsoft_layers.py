@@ -32,14 +32,22 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
-    x: Value, skip: Value, gain: Value, shift: Value | None = None, bias: Value | None = None, *, epsilon: float = 1e-12
+    x: Value,
+    skip: Value,
+    gain: Value,
+    shift: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
 ) -> list[Value]:
     total = _plus(x, bias, skip)
     return [*layers.layer_normalization(total, gain, shift, epsilon=epsilon), total]
 
 
 @lowers("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
-def skip_rms_normalization(x: Value, skip: Value, gain: Value, bias: Value | None = None, *, epsilon: float = 1e-12) -> list[Value | None]:
+def skip_rms_normalization(
+    x: Value, skip: Value, gain: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> list[Value | None]:
     total = _plus(x, bias, skip)
     return [layers.rms_normalization(total, gain, epsilon=epsilon), None, None, total]
 
@@ -60,7 +68,9 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> list[Value]:
     ir.require_rank(ids, 2, "the token ids")
-    total = indexing.take(words, 0, ids) + indexing.take(places, 0, place_ids or ir.iota(ids.shape[1]))
+    total = indexing.take(words, 0, ids) + indexing.take(
+        places, 0, place_ids or ir.iota(ids.shape[1])
+    )
     total = _plus(total, segments and segment_ids and indexing.take(segments, 0, segment_ids))
     counted = ir.full(ids.shape, 0, INT32) if mask is None else ir.cast(ir.equal(mask, 1), INT32)
     normalised = reduction.scale_and_shift(reduction.standardise(total, [-1], epsilon), gain, shift)
@@ -105,10 +115,20 @@ def fused_gemm(
 
 @lowers("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
-    a: Value, b: Value, *, alpha: float = 1.0, trans_a: bool = False, trans_b: bool = False, trans_batch_a: bool = False, trans_batch_b: bool = False
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    trans_batch_a: bool = False,
+    trans_batch_b: bool = False,
 ) -> Value:
     def arranged(x: Value, batch_follows: bool, transposes: bool) -> Value:
         x = ir.move_axis(x, 0, -2) if batch_follows else x
         return linear.transposed(x) if transposes and x.rank > 1 else x
 
-    return layers.scaled(linear.matmul(arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)), alpha)
+    return layers.scaled(
+        linear.matmul(arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)),
+        alpha,
+    )

@@ -19,14 +19,22 @@ lowers("DequantizeLinear", domain=MICROSOFT, widens=False)(conversion.dequantize
 
 @lowers("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(
-    a: Value, b: Value, a_scale: Value, b_scale: Value, a_zero: Value | None = None, b_zero: Value | None = None, bias: Value | None = None
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
 ) -> Value:
     product = quantisation.real_matmul(a, a_scale, a_zero, b, b_scale, b_zero)
     return product + bias if bias else product
 
 
 @lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
-def dynamic_quantize_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
     a, a_scale, a_zero = quantisation.quantise_dynamically(a)
     return matmul_integer_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
@@ -77,12 +85,16 @@ def dynamic_quantize_lstm(
 
     def projection(weights: Value, scale: Value, zero: Value) -> recurrent.Weights:
         def project(direction: int, x: Value) -> Value:
-            return dynamic_quantize_matmul(x, *(ir.pick(each, 0, direction) for each in (weights, scale, zero)))
+            return dynamic_quantize_matmul(
+                x, *(ir.pick(each, 0, direction) for each in (weights, scale, zero))
+            )
 
         return recurrent.Weights(linear.transposed(weights), project)
 
     both = projection(w, w_scale, w_zero), projection(r, r_scale, r_zero)
-    return recurrent.run_lstm(x, *both, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget)
+    return recurrent.run_lstm(
+        x, *both, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget
+    )
 
 
 def _in_reals(name: str) -> Callable[[Callable[..., Value]], None]:
@@ -91,7 +103,14 @@ def _in_reals(name: str) -> Callable[[Callable[..., Value]], None]:
     def register(function: Callable[..., Value]) -> None:
         @lowers(name, domain=MICROSOFT)
         def lowering(
-            x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None, *, channels_last: bool = False, **attributes: Any
+            x: Value,
+            x_scale: Value,
+            x_zero: Value | None,
+            scale: Value,
+            zero: Value | None = None,
+            *,
+            channels_last: bool = False,
+            **attributes: Any,
         ) -> Value:
             real = dequantise(ir.move_axis(x, -1, 1) if channels_last else x, x_scale, x_zero)
             result = quantise(with_attributes(function, attributes, real), scale, zero, x.dtype)
@@ -124,9 +143,18 @@ def _mean(x: Value, *, axes: Ints, keepdims: bool) -> Value:
 def _register_binary(name: str, operation: str) -> None:
     @lowers(name, domain=MICROSOFT)
     def binary(
-        a: Value, a_scale: Value, a_zero: Value | None, b: Value, b_scale: Value, b_zero: Value | None, scale: Value, zero: Value | None = None
+        a: Value,
+        a_scale: Value,
+        a_zero: Value | None,
+        b: Value,
+        b_scale: Value,
+        b_zero: Value | None,
+        scale: Value,
+        zero: Value | None = None,
     ) -> Value:
-        real = ir.elementwise(operation, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero))
+        real = ir.elementwise(
+            operation, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)
+        )
         return quantise(real, scale, zero, a.dtype)
 
 
@@ -138,18 +166,35 @@ _register_binary("QLinearMul", "mul")
 def quantised_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
     if not triples or len(triples) % 3:
         raise ModelError("each part needs a scale and a zero point")
-    return ir.concat([quantise(dequantise(*triples[i : i + 3]), scale, zero) for i in range(0, len(triples), 3)], axis)
+    return ir.concat(
+        [quantise(dequantise(*triples[i : i + 3]), scale, zero) for i in range(0, len(triples), 3)],
+        axis,
+    )
 
 
 @lowers("QLinearWhere", domain=MICROSOFT)
 def quantised_where(
-    condition: Value, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+    condition: Value,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
 ) -> Value:
-    return quantise(ir.where(condition, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)), scale, zero)
+    return quantise(
+        ir.where(condition, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)),
+        scale,
+        zero,
+    )
 
 
 @lowers("QLinearConv", domain=MICROSOFT)
-def quantised_conv(x: Value, *others: Value | None, channels_last: bool = False, **attributes: Any) -> Value:
+def quantised_conv(
+    x: Value, *others: Value | None, channels_last: bool = False, **attributes: Any
+) -> Value:
     x = ir.move_axis(x, -1, 1) if channels_last else x
     result = with_attributes(conversion.quantised_conv, attributes, x, *others)
     return ir.move_axis(result, 1, -1) if channels_last else result
@@ -179,11 +224,16 @@ def matmul_in_few_bits(
     if zeros is None:
         zeros = ir.full([n, blocks], 2 ** (bits - 1), a.dtype)
     elif zeros.dtype == UINT8:
-        zeros = ir.narrow(quantisation.unpack(ir.reshape(zeros, [n, -(-blocks * bits // 8)]), bits), 1, 0, blocks)
+        zeros = ir.narrow(
+            quantisation.unpack(ir.reshape(zeros, [n, -(-blocks * bits // 8)]), bits), 1, 0, blocks
+        )
     scales, zeros = (ir.cast(ir.reshape(each, [n, blocks]), a.dtype) for each in (scales, zeros))
     if groups is not None:  # Then each row of the weights names its block.
         codes = ir.unsqueeze(ir.narrow(shapes.merge_axes(codes, 1, 2), 1, 0, k), 2)
-        scales, zeros = (indexing.take(each, 1, ir.narrow(groups, 0, 0, dims.minimum(k, groups.size))) for each in (scales, zeros))
+        scales, zeros = (
+            indexing.take(each, 1, ir.narrow(groups, 0, 0, dims.minimum(k, groups.size)))
+            for each in (scales, zeros)
+        )
     product = linear.matmul_in_blocks(a, codes, scales, zeros, k)
     return product + bias if bias else product
 
@@ -212,9 +262,13 @@ def gather_block_quantized(
     places = ir.where(inside, indices, 0)
 
     def picked(x: Value | None) -> Value | None:
-        return x and indexing.take(quantisation.per_axis(x, data, blocked, block_size), gathered, places)
+        return x and indexing.take(
+            quantisation.per_axis(x, data, blocked, block_size), gathered, places
+        )
 
     factors = picked(scales)
     assert factors is not None
-    real = convert(dequantise(indexing.take(data, gathered, places), factors, picked(zeros)), scales.dtype)
+    real = convert(
+        dequantise(indexing.take(data, gathered, places), factors, picked(zeros)), scales.dtype
+    )
     return ir.where(ir.reshape(inside, [*inside.shape, *[1] * (data.rank - 1 - gathered)]), real, 0)

@@ -9,17 +9,28 @@ from castiron.frontends.onnx.registry import TRAINING, lowers
 from castiron.ir import Value
 
 
-def _for_each(tensors: Sequence[Value], roles: int, step: Callable[..., Sequence[Value]]) -> list[Value]:
+def _for_each(
+    tensors: Sequence[Value], roles: int, step: Callable[..., Sequence[Value]]
+) -> list[Value]:
     """Inputs and outputs are both ordered by role first, and by variable second."""
     count, extra = divmod(len(tensors), roles)
     if extra or not count:
         raise ModelError(f"it needs {roles} tensors for each variable")
-    return [x for role in zip(*(step(*tensors[i::count]) for i in range(count)), strict=True) for x in role]
+    return [
+        x
+        for role in zip(*(step(*tensors[i::count]) for i in range(count)), strict=True)
+        for x in role
+    ]
 
 
 @lowers("Adagrad", domain=TRAINING)
 def adagrad(
-    rate: Value, time: Value, *tensors: Value, norm_coefficient: float = 0.0, decay_factor: float = 0.0, epsilon: float = 1e-6
+    rate: Value,
+    time: Value,
+    *tensors: Value,
+    norm_coefficient: float = 0.0,
+    decay_factor: float = 0.0,
+    epsilon: float = 1e-6,
 ) -> list[Value]:
     def step(x: Value, gradient: Value, squares: Value) -> list[Value]:
         decayed = ir.cast(rate, x.dtype) / (1 + ir.cast(time, x.dtype) * decay_factor)
@@ -32,7 +43,13 @@ def adagrad(
 
 @lowers("Momentum", domain=TRAINING)
 def momentum(
-    rate: Value, time: Value, *tensors: Value, alpha: float, beta: float, norm_coefficient: float, mode: Literal["standard", "nesterov"]
+    rate: Value,
+    time: Value,
+    *tensors: Value,
+    alpha: float,
+    beta: float,
+    norm_coefficient: float,
+    mode: Literal["standard", "nesterov"],
 ) -> list[Value]:
     def step(x: Value, gradient: Value, velocity: Value) -> list[Value]:
         gradient = gradient + x * norm_coefficient
@@ -58,7 +75,9 @@ def adam(
         gradient = gradient + x * norm_coefficient
         velocity = velocity * alpha + gradient * (1 - alpha)
         squares = squares * beta + gradient * gradient * (1 - beta)
-        first, second = (1 - ir.elementwise("pow", base, ir.cast(time, x.dtype)) for base in (alpha, beta))
+        first, second = (
+            1 - ir.elementwise("pow", base, ir.cast(time, x.dtype)) for base in (alpha, beta)
+        )
         adjusted = ir.cast(rate, x.dtype) * ir.where(time > 0, ir.sqrt(second) / first, 1)
         moved = x - adjusted * velocity / (ir.sqrt(squares) + epsilon)
         return [moved * (1 - norm_coefficient_post), velocity, squares]

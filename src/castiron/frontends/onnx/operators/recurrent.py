@@ -36,7 +36,9 @@ def named_activations(names: Sequence[str], **numbers: Sequence[float]) -> list[
         if name.lower() not in _ACTIVATIONS:
             raise ModelError(f"the activation {name!r} is not supported")
         function, parameters = _ACTIVATIONS[name.lower()]
-        found.append(partial(function, **{p: remaining[p].pop(0) for p in parameters if remaining[p]}))
+        found.append(
+            partial(function, **{p: remaining[p].pop(0) for p in parameters if remaining[p]})
+        )
     return found
 
 
@@ -60,7 +62,9 @@ class Layer:
     def functions(self, defaults: Sequence[str], direction: int, clipped: int) -> list[Activation]:
         """The first `clipped` of them see their operand within the clip."""
         names = self.activations or [*defaults, *defaults]
-        found = named_activations(names, alpha=self.activation_alpha or (), beta=self.activation_beta or ())
+        found = named_activations(
+            names, alpha=self.activation_alpha or (), beta=self.activation_beta or ()
+        )
         chosen = found[direction * len(defaults) :][: len(defaults)]
         if len(chosen) < len(defaults):
             raise ModelError(f"each direction needs {len(defaults)} activations")
@@ -79,12 +83,16 @@ class Layer:
         """`direction` gives, for its number and the input, the projected input and the cell."""
         ir.require_rank(x, 3, "the input")
         if self.hidden_size is not None:
-            ir.require_equal(size, self.hidden_size, "the weights are for a hidden size of {}, not {}")
+            ir.require_equal(
+                size, self.hidden_size, "the weights are for a hidden size of {}, not {}"
+            )
         x = ir.move_axis(x, self.layout, 0)
         shape = (len(self.reversals), x.shape[1], size)
         states = []
         for given in initial:
-            state = ir.full(shape, 0, x.dtype) if given is None else ir.move_axis(given, self.layout, 0)
+            state = (
+                ir.full(shape, 0, x.dtype) if given is None else ir.move_axis(given, self.layout, 0)
+            )
             ir.require_rank(state, 3, "a state")
             for sizes in zip(state.shape, shape, strict=True):
                 ir.require_equal(*sizes, "a state has size {} where {} is needed")
@@ -114,10 +122,15 @@ class Weights:
 
     @staticmethod
     def plain(matrices: Value) -> "Weights":
-        return Weights(matrices, lambda number, x: ir.matmul(x, linear.transposed(ir.pick(matrices, 0, number))))
+        return Weights(
+            matrices,
+            lambda number, x: ir.matmul(x, linear.transposed(ir.pick(matrices, 0, number))),
+        )
 
 
-def _prepare(attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: Value | None) -> tuple[Layer, list[list[Value]]]:
+def _prepare(
+    attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: Value | None
+) -> tuple[Layer, list[list[Value]]]:
     """Also each direction's two biases: that of the input, and that of the state."""
     layer = with_attributes(Layer, attributes)
     count = len(layer.reversals)
@@ -125,15 +138,27 @@ def _prepare(attributes: Mapping[str, Any], gates: int, w: Value, r: Value, b: V
         ir.require_rank(weights, 3, "the weights")
     for weights in (w, r):
         ir.require_equal(weights.shape[0], count, "the weights are for {} directions, not {}")
-        ir.require_equal(weights.shape[1], gates * r.shape[-1], "the weights have {} rows, but should have {}")
+        ir.require_equal(
+            weights.shape[1], gates * r.shape[-1], "the weights have {} rows, but should have {}"
+        )
     shape = [count, 2 * w.shape[1]]
-    biases = ir.full(shape, 0, FLOAT64 if w.dtype == FLOAT64 else FLOAT32) if b is None else ir.reshape(b, shape)
+    biases = (
+        ir.full(shape, 0, FLOAT64 if w.dtype == FLOAT64 else FLOAT32)
+        if b is None
+        else ir.reshape(b, shape)
+    )
     return layer, [shapes.split_evenly(ir.pick(biases, 0, number), 0, 2) for number in range(count)]
 
 
 @lowers("RNN")
 def rnn(
-    x: Value, w: Value, r: Value, b: Value | None = None, lengths: Value | None = None, initial: Value | None = None, **attributes: Any
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial: Value | None = None,
+    **attributes: Any,
 ) -> list[Value]:
     layer, biases = _prepare(attributes, 1, w, r, b)
 
@@ -160,7 +185,10 @@ def gru(
     layer, biases = _prepare(attributes, 3, w, r, b)
 
     def direction(number: int, x: Value) -> tuple[Value, Cell]:
-        functions, matrix = layer.functions(["sigmoid", "tanh"], number, 2), linear.transposed(ir.pick(r, 0, number))
+        functions, matrix = (
+            layer.functions(["sigmoid", "tanh"], number, 2),
+            linear.transposed(ir.pick(r, 0, number)),
+        )
         cell = recurrent.Gru(matrix, biases[number][1], functions, linear_before_reset)
         return Weights.plain(w).project(number, x) + biases[number][0], cell
 
@@ -182,7 +210,9 @@ def lstm(
     **attributes: Any,
 ) -> list[Value]:
     weights = Weights.plain(w), Weights.plain(r)
-    return run_lstm(x, *weights, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget)
+    return run_lstm(
+        x, *weights, b, lengths, [initial_h, initial_c], peepholes, attributes, coupled=input_forget
+    )
 
 
 def run_lstm(

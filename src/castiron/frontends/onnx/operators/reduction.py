@@ -18,7 +18,10 @@ def _log_sum(x: Value, axes: Sequence[int]) -> Value:
 def _hardmax(x: Value, axes: Sequence[int]) -> Value:
     axis = axes[0]
     rows = shapes.merge_axes(x, axis, axes[-1])
-    best = ir.equal(shapes.positions(rows.shape[axis], axis, rows.rank), reduction.position_of("max", rows, axis))
+    best = ir.equal(
+        shapes.positions(rows.shape[axis], axis, rows.rank),
+        reduction.position_of("max", rows, axis),
+    )
     return ir.reshape(ir.cast(best, x.dtype), x.shape)
 
 
@@ -34,12 +37,18 @@ _REDUCERS: dict[str, Reducer] = {
     "LogSum": _log_sum,
     "LogSumExp": reduction.log_sum_exp,
 }
-_NORMALISERS = {"Softmax": reduction.softmax, "LogSoftmax": reduction.log_softmax, "Hardmax": _hardmax}
+_NORMALISERS = {
+    "Softmax": reduction.softmax,
+    "LogSoftmax": reduction.log_softmax,
+    "Hardmax": _hardmax,
+}
 
 
 def _register_reducer(name: str, reducer: Reducer) -> None:
     @lowers(f"Reduce{name}")
-    def reduce(x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False) -> Value:
+    def reduce(
+        x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
+    ) -> Value:
         named = axes or range(0 if noop_with_empty_axes else x.rank)
         chosen = sorted({ir.resolve_axis(axis, x.rank) for axis in named})
         result = reducer(x, chosen)
@@ -56,7 +65,9 @@ def _register_normaliser(name: str, normaliser: Reducer) -> None:
 
 def _register_search(extreme: str) -> None:
     @lowers(f"Arg{extreme.title()}")
-    def search(x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Value:
+    def search(
+        x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False
+    ) -> Value:
         found = reduction.position_of(extreme, x, axis, last=select_last_index)
         return found if keepdims else ir.squeeze(found, axis)
 

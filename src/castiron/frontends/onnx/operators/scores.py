@@ -51,10 +51,14 @@ def _inverse_erf(x: Value) -> Value:
 
 def best_labels(labels: Value, scores: Value) -> Value:
     ir.require_equal(labels.size, scores.shape[1], "there are {} labels for {} classes")
-    return indexing.take_unchecked(labels, 0, ir.squeeze(reduction.position_of("max", scores, 1), 1))
+    return indexing.take_unchecked(
+        labels, 0, ir.squeeze(reduction.position_of("max", scores, 1), 1)
+    )
 
 
-def classified(labels: Value, scores: Value, transform: Transform, *, chances: bool = False) -> list[Value]:
+def classified(
+    labels: Value, scores: Value, transform: Transform, *, chances: bool = False
+) -> list[Value]:
     """The labels and the scores. One column is the second of two classes: its margin, or its chance."""
     if scores.shape[1] == 1:
         scores = ir.concat([1 - scores if chances else -scores, scores], 1)

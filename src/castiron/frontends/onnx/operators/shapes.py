@@ -66,13 +66,17 @@ def concat(first: Value, *others: Value, axis: int = 1) -> Value:
 
 
 @moves("Split")
-def split(x: Value, split: Sizes = (), *, axis: int = 0, num_outputs: int | None = None, site: Site) -> list[Value]:
+def split(
+    x: Value, split: Sizes = (), *, axis: int = 0, num_outputs: int | None = None, site: Site
+) -> list[Value]:
     if (count := len(split) or num_outputs or site.outputs) != site.outputs:
         raise ModelError(f"it makes {count} parts, but has {site.outputs} outputs")
     return shapes.split(x, axis, split) if split else shapes.split_evenly(x, axis, count)
 
 
-def _for_axes(x: Value, axes: Sequence[int] | None, count: int, *lists: Sequence[ir.Dim]) -> dict[int, tuple[ir.Dim, ...]]:
+def _for_axes(
+    x: Value, axes: Sequence[int] | None, count: int, *lists: Sequence[ir.Dim]
+) -> dict[int, tuple[ir.Dim, ...]]:
     resolved = ir.resolve_axes(range(count) if axes is None else axes, x.rank)
     if any(len(each) != len(resolved) for each in lists):
         raise OperandError(f"expected one entry for each of {len(resolved)} axes")
@@ -80,16 +84,29 @@ def _for_axes(x: Value, axes: Sequence[int] | None, count: int, *lists: Sequence
 
 
 @moves("Slice")
-def slice_axes(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None = None, steps: Sizes | None = None) -> Value:
+def slice_axes(
+    x: Value, starts: Sizes, ends: Sizes, axes: Ints | None = None, steps: Sizes | None = None
+) -> Value:
     ranges = _for_axes(x, axes, len(starts), starts, ends, steps or [1] * len(starts))
-    return shapes.slice_axes(x, {axis: (start, end, step) for axis, (start, end, step) in ranges.items()})
+    return shapes.slice_axes(
+        x, {axis: (start, end, step) for axis, (start, end, step) in ranges.items()}
+    )
 
 
 @moves("Pad", since=2)
-def pad(x: Value, pads: Sizes, value: Number = 0, axes: Ints | None = None, *, mode: PadMode = "constant") -> Value:
+def pad(
+    x: Value,
+    pads: Sizes,
+    value: Number = 0,
+    axes: Ints | None = None,
+    *,
+    mode: PadMode = "constant",
+) -> Value:
     ir.require_one_dtype(x, ir.scalar(value, x.dtype))
     pairs = _for_axes(x, axes, x.rank, pads[: len(pads) // 2], pads[len(pads) // 2 :])
-    return shapes.pad(x, {axis: (before, after) for axis, (before, after) in pairs.items()}, value, mode)
+    return shapes.pad(
+        x, {axis: (before, after) for axis, (before, after) in pairs.items()}, value, mode
+    )
 
 
 @moves("Pad", until=1)

@@ -37,7 +37,13 @@ def regex_full_match(x: Value, *, pattern: str = "") -> Value:
 @moves("StringSplit")
 def string_split(x: Value, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Value, ...]:
     _require_strings(x)
-    return ir.host("split", [x], [(STRING, (*x.shape, None)), (INT64, x.shape)], delimiter=delimiter, most=maxsplit)
+    return ir.host(
+        "split",
+        [x],
+        [(STRING, (*x.shape, None)), (INT64, x.shape)],
+        delimiter=delimiter,
+        most=maxsplit,
+    )
 
 
 @moves("StringNormalizer")
@@ -55,8 +61,14 @@ def string_normalizer(
     if x.rank not in (1, 2):
         raise OperandError(f"the input must have rank 1 or 2, not {x.rank}")
     words = ir.squeeze(x, *range(x.rank - 1))
-    options = {"stopwords": tuple(stopwords or ()), "case_sensitive": is_case_sensitive, "change": case_change_action}
-    (kept,) = ir.host("normalise", [words], [(STRING, [None if stopwords else words.size])], **options)
+    options = {
+        "stopwords": tuple(stopwords or ()),
+        "case_sensitive": is_case_sensitive,
+        "change": case_change_action,
+    }
+    (kept,) = ir.host(
+        "normalise", [words], [(STRING, [None if stopwords else words.size])], **options
+    )
     return ir.unsqueeze(kept, *range(x.rank - 1))
 
 
@@ -75,14 +87,20 @@ def tf_idf_vectorizer(
     weights: list[float] | None = None,
 ) -> Value:
     if x.rank not in (1, 2) or min(ngram_indexes, default=-1) < 0:
-        raise OperandError("it needs an input of rank 1 or 2, and output positions that are not negative")
-    pool = ir.constant(pool_strings, OBJECT) if pool_strings else ir.constant(pool_int64s or [], INT64)
+        raise OperandError(
+            "it needs an input of rank 1 or 2, and output positions that are not negative"
+        )
+    pool = (
+        ir.constant(pool_strings, OBJECT) if pool_strings else ir.constant(pool_int64s or [], INT64)
+    )
     rows = shapes.flatten_around(x if x.dtype == STRING else ir.cast(x, INT64), x.rank - 1)
     ir.require_one_dtype(rows, pool)
     rows, tokens = ir.bitcast(rows, INT64), np.asarray(ir.bitcast(pool, INT64).data)
     width, taken = max(ngram_indexes) + 1, 0
     counts = ir.full([rows.shape[0], width + 1], 0, FLOAT32)  # What is not in the pool counts last.
-    for length, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], len(tokens)], strict=True), 1):
+    for length, (start, end) in enumerate(
+        zip(ngram_counts, [*ngram_counts[1:], len(tokens)], strict=True), 1
+    ):
         grams = tokens[start:end][: len(tokens[start:end]) // length * length].reshape(-1, length)
         columns, taken = ngram_indexes[taken : taken + len(grams)], taken + len(grams)
         if len(columns) < len(grams):
@@ -91,9 +109,13 @@ def tf_idf_vectorizer(
             continue
         for gap in range(1, 2 if length == 1 else max_skip_count + 2):
             places = dims.maximum(rows.shape[1] - (length - 1) * gap, 0)
-            found = lookup.find_rows(grams, [ir.narrow(rows, 1, i * gap, places) for i in range(length)])
+            found = lookup.find_rows(
+                grams, [ir.narrow(rows, 1, i * gap, places) for i in range(length)]
+            )
             hits = ir.gather(ir.constant([*columns, width], INT64), (None,), found)
-            counts = ir.scatter(counts, ir.full(hits.shape, 1, FLOAT32), (0, None), hits, combiner="add")
+            counts = ir.scatter(
+                counts, ir.full(hits.shape, 1, FLOAT32), (0, None), hits, combiner="add"
+            )
     counts = ir.reshape(ir.narrow(counts, 1, 0, width), [*x.shape[:-1], width])
     if mode == "TF":
         return counts

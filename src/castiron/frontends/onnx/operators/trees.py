@@ -25,7 +25,9 @@ class _Columns:
         self._left = {name.removesuffix("_as_tensor"): value for name, value in attributes.items()}
         self._left.pop("nodes_hitrates", None)  # Only a hint for speed.
 
-    def take(self, name: str, dtype: DType = INT64, length: int | None = None, *, optional: bool = False) -> Array:
+    def take(
+        self, name: str, dtype: DType = INT64, length: int | None = None, *, optional: bool = False
+    ) -> Array:
         try:
             column = np.asarray(self._left.pop(name, ()), dtype).reshape(-1)
         except (TypeError, ValueError):
@@ -44,7 +46,10 @@ class _Columns:
 def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
     """In the older encoding, a node is named by its tree and a number, and leaves are nodes."""
     names = columns.take("nodes_modes", np.dtype(str))
-    count, tests = len(names), np.array([_MODES.get(name, len(Test)) for name in names.tolist()], INT64)
+    count, tests = (
+        len(names),
+        np.array([_MODES.get(name, len(Test)) for name in names.tolist()], INT64),
+    )
     trees, ids, features, yes, no = (
         columns.take(f"nodes_{name}", INT64, count)
         for name in ("treeids", "nodeids", "featureids", "truenodeids", "falsenodeids")
@@ -55,7 +60,11 @@ def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
     order = np.argsort(keys)
 
     def find(tree: Array, node: Array) -> Array:
-        at = order[np.searchsorted(keys, (tree << 32) + node, sorter=order).clip(0, count - 1)] if count else tree[:0]
+        at = (
+            order[np.searchsorted(keys, (tree << 32) + node, sorter=order).clip(0, count - 1)]
+            if count
+            else tree[:0]
+        )
         if not np.array_equal(keys[at], (tree << 32) + node):
             raise ModelError("it names a node that does not exist")
         return np.asarray(numbers[at])
@@ -65,20 +74,38 @@ def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
     children = find(trees[inner], yes[inner]), find(trees[inner], no[inner])
     roots = numbers[~np.isin(numbers, children)]
     _, firsts = np.unique(trees[~np.isin(numbers, children)], return_index=True)
-    found = Trees(tests[inner], features[inner], thresholds[inner], *children, nan_is_true[inner], roots[firsts])
+    found = Trees(
+        tests[inner],
+        features[inner],
+        thresholds[inner],
+        *children,
+        nan_is_true[inner],
+        roots[firsts],
+    )
     targets = columns.take(f"{prefix}_ids")
-    owners = find(*(columns.take(f"{prefix}_{name}", INT64, len(targets)) for name in ("treeids", "nodeids")))
+    owners = find(
+        *(columns.take(f"{prefix}_{name}", INT64, len(targets)) for name in ("treeids", "nodeids"))
+    )
     weights, at_leaf = columns.take(f"{prefix}_weights", FLOAT64, len(targets)), owners < 0
     return found, Votes(~owners[at_leaf], targets[at_leaf], weights[at_leaf]), int((~inner).sum())
 
 
 def _with_base(totals: Value, base: Array) -> Value:
-    return totals + ir.broadcast(ir.constant(base, totals.dtype), totals.shape) if len(base) else totals
+    return (
+        totals + ir.broadcast(ir.constant(base, totals.dtype), totals.shape)
+        if len(base)
+        else totals
+    )
 
 
 @lowers("TreeEnsembleRegressor", domain=ML)
 def tree_regressor(
-    x: Value, *, n_targets: int, aggregate_function: Aggregate = "SUM", post_transform: Transform = "NONE", **lists: Any
+    x: Value,
+    *,
+    n_targets: int,
+    aggregate_function: Aggregate = "SUM",
+    post_transform: Transform = "NONE",
+    **lists: Any,
 ) -> Value:
     columns = _Columns(lists)
     ensemble, base = _by_identifiers(columns, "target"), columns.take("base_values", FLOAT64)
@@ -97,14 +124,22 @@ def tree_classifier(
     **lists: Any,
 ) -> list[Value]:
     columns, labels = _Columns(lists), scores.labels_of(classlabels_int64s, classlabels_strings)
-    (trees, votes, leaves), base = _by_identifiers(columns, "class"), columns.take("base_values", FLOAT64)
+    (trees, votes, leaves), base = (
+        _by_identifiers(columns, "class"),
+        columns.take("base_values", FLOAT64),
+    )
     columns.finish()
     classes = len(classlabels_strings or classlabels_int64s or ())
     if classes == 2 and len(set(votes.targets.tolist())) == 1:  # The trees score the second class.
         classes, votes, base = 1, Votes(votes.leaves, votes.targets * 0, votes.weights), base[-1:]
-    totals = _with_base(predict(scores.feature_rows(x, None), trees, votes, leaves, classes, "SUM"), base)
+    totals = _with_base(
+        predict(scores.feature_rows(x, None), trees, votes, leaves, classes, "SUM"), base
+    )
     if labels.size == 1:
-        return [scores.best_labels(labels, totals), ir.cast(scores.transformed(totals, post_transform), FLOAT32)]
+        return [
+            scores.best_labels(labels, totals),
+            ir.cast(scores.transformed(totals, post_transform), FLOAT32),
+        ]
     chances = post_transform == "NONE" and bool((votes.weights >= 0).all())
     return scores.classified(labels, totals, post_transform, chances=chances)
 
@@ -139,7 +174,9 @@ def tree_ensemble(
         sets,
     )
     targets = columns.take("leaf_targetids")
-    votes = Votes(np.arange(len(targets)), targets, columns.take("leaf_weights", FLOAT64, len(targets)))
+    votes = Votes(
+        np.arange(len(targets)), targets, columns.take("leaf_weights", FLOAT64, len(targets))
+    )
     columns.finish()
     aggregate = get_args(Aggregate)[aggregate_function]
     totals = predict(scores.feature_rows(x, None), trees, votes, len(targets), n_targets, aggregate)

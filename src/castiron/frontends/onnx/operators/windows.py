@@ -26,7 +26,9 @@ def _geometry(
 ) -> Windows:
     count = len(kernel_shape)
 
-    def checked(name: str, numbers: Sequence[int] | None, length: int, least: int) -> tuple[int, ...]:
+    def checked(
+        name: str, numbers: Sequence[int] | None, length: int, least: int
+    ) -> tuple[int, ...]:
         numbers = numbers or [max(least, 0)] * length
         if not length or len(numbers) != length or not all(least <= n <= MAX_DIM for n in numbers):
             raise ModelError(f"{name!r} cannot be {numbers} for a kernel of rank {count}")
@@ -45,7 +47,9 @@ def _geometry(
     return windows
 
 
-def convolution_windows(x: Value, weights: Value, groups: int, attributes: Mapping[str, Any]) -> Windows:
+def convolution_windows(
+    x: Value, weights: Value, groups: int, attributes: Mapping[str, Any]
+) -> Windows:
     convolution.check_operands(x, weights, groups)
     for size, stated in zip(weights.shape[2:], attributes.get("kernel_shape") or (), strict=False):
         ir.require_equal(size, stated, "the weights have {} taps, but 'kernel_shape' says {}")
@@ -57,12 +61,16 @@ def pooling_windows(x: Value, attributes: Mapping[str, Any]) -> Windows:
     """The batch axis may be missing, as in some of PyTorch's exports."""
     windows = with_attributes(_geometry, attributes)
     if x.rank - len(windows.taps) not in (1, 2):
-        raise OperandError(f"a window of rank {len(windows.taps)} does not suit an input of rank {x.rank}")
+        raise OperandError(
+            f"a window of rank {len(windows.taps)} does not suit an input of rank {x.rank}"
+        )
     return windows
 
 
 @lowers("Conv")
-def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
+def conv(
+    x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any
+) -> Value:
     windows = convolution_windows(x, weights, group, geometry)
     return convolution.add_bias(convolution.convolve(x, weights, windows, group), bias)
 
@@ -82,7 +90,9 @@ def conv_transpose(
     if len(output_padding) not in (0, count) or len(output_shape) not in (0, count, x.rank):
         raise ModelError(f"'output_padding' and 'output_shape' must have {count} entries")
     wanted = output_shape[-count:] or None
-    crops = convolution.transposed_crops(x.shape[2:], windows, output_padding or [0] * count, wanted)
+    crops = convolution.transposed_crops(
+        x.shape[2:], windows, output_padding or [0] * count, wanted
+    )
     return convolution.convolve_transposed(x, weights, bias, windows, crops, group)
 
 
@@ -99,11 +109,15 @@ def deform_conv(
     **geometry: Any,
 ) -> Value:
     windows = convolution_windows(x, weights, min(group, offset_group), geometry)
-    return convolution.add_bias(sampling.convolve_deformed(x, weights, offsets, mask, windows, group, offset_group), bias)
+    return convolution.add_bias(
+        sampling.convolve_deformed(x, weights, offsets, mask, windows, group, offset_group), bias
+    )
 
 
 @lowers("Col2Im")
-def columns_to_image(columns: Value, image_shape: Sizes, block_shape: Ints, **geometry: Any) -> Value:
+def columns_to_image(
+    columns: Value, image_shape: Sizes, block_shape: Ints, **geometry: Any
+) -> Value:
     ir.require_rank(columns, 3, "the input")
     ir.require_equal(len(image_shape), len(block_shape), "the image has rank {}, but the blocks {}")
     windows = with_attributes(_geometry, {**geometry, "kernel_shape": list(block_shape)})
@@ -111,7 +125,9 @@ def columns_to_image(columns: Value, image_shape: Sizes, block_shape: Ints, **ge
 
 
 @lowers("MaxPool")
-def max_pool(x: Value, *, storage_order: Literal[0, 1] = 0, site: Site, **geometry: Any) -> list[Value]:
+def max_pool(
+    x: Value, *, storage_order: Literal[0, 1] = 0, site: Site, **geometry: Any
+) -> list[Value]:
     windows = pooling_windows(x, geometry)
     if site.outputs < 2:
         return [pooling.max_pool(x, windows)]
@@ -123,14 +139,21 @@ def max_pool(x: Value, *, storage_order: Literal[0, 1] = 0, site: Site, **geomet
 
 
 @lowers("MaxUnpool")
-def max_unpool(x: Value, indices: Value, output_shape: Sizes | None = None, **geometry: Any) -> Value:
+def max_unpool(
+    x: Value, indices: Value, output_shape: Sizes | None = None, **geometry: Any
+) -> Value:
     windows = pooling_windows(x, geometry)
     outer, sizes = x.shape[: -len(windows.taps)], x.shape[-len(windows.taps) :]
     parts = zip(sizes, windows.strides, windows.taps, windows.pads(sizes), strict=True)
-    shape = [*outer, *(ir.as_size((n - 1) * step + taps - a - b) for n, step, taps, (a, b) in parts)]
+    shape = [
+        *outer,
+        *(ir.as_size((n - 1) * step + taps - a - b) for n, step, taps, (a, b) in parts),
+    ]
     shape = shape if output_shape is None else list(map(ir.as_size, output_shape))
     zeros = ir.full([dims.product(shape)], 0, x.dtype)
-    return ir.reshape(indexing.put_elements(zeros, 0, ir.flatten(indices), ir.flatten(x), "none"), shape)
+    return ir.reshape(
+        indexing.put_elements(zeros, 0, ir.flatten(indices), ir.flatten(x), "none"), shape
+    )
 
 
 @lowers("AveragePool")
