@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from support import Random, agrees, assert_same, compiled, parse, run
 
 import castiron
+from support import Random, agrees, assert_same, compiled, parse, run
 
 COUNTER = """(int64 n) => (float total, float[m] steps) <float zero = {0}, float one = {1}> {
-    total, steps = Loop(n, "", zero) <body = g (int64 i, bool c, float a) => (bool d, float b, float s) {
+    total, steps = Loop(n, "", zero) <body = g (int64 i, bool c, float a) => (d, b, s) {
         d = Identity(c)
         b = Add(a, one)
         s = Identity(b)

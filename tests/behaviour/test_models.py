@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import Random, assert_same, by_onnxruntime, parse
 
 import castiron
+from support import Random, assert_same, by_onnxruntime, parse
 
 MODELS = sorted(Path(__file__).with_name("models").glob("*.onnxtxt"))
 

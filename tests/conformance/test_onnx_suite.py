@@ -10,9 +10,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node
-from support import assert_same
 
 import castiron.backend
+from support import assert_same
 
 RANDOM_STREAM = "it fixes NumPy's stream of random numbers"
 ROUNDING = "it expects the reference's own rounding: see test_we_are_closer_to_float64"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 from support import parse
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits"

@@ -2,9 +2,9 @@ import threading
 
 import numpy as np
 import pytest
-from support import compiled
 
 from castiron import InputError, RunError
+from support import compiled
 
 GROWING = """(float[n] past, float[1] new, int64 at) => (float[m] present, float picked) {
     present = Concat<axis = 0>(past, new)
@@ -79,7 +79,7 @@ def test_bound_outputs():
     context.run()
     assert x.tolist() == [[0, 2], [1, 3]]
     context["y"] = np.zeros((1, 4), "float32")
-    with pytest.raises(InputError, match=r"shape \[2, 2\], but the array bound to it has \[1, 4\]"):
+    with pytest.raises(InputError, match=r"shape \[2, 2\], but its bound array has \[1, 4\]"):
         context.run()
 
 

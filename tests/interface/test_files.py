@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support import agrees, compiled, parse
 
 import castiron
 from castiron import ModelError
+from support import agrees, compiled, parse
 
 WEIGHTS = np.arange(600, dtype="float32")
 
@@ -147,5 +147,6 @@ def test_a_function_that_calls_itself_is_refused():
     header = '<opset_import: ["": 21, "own": 1]'
     with pytest.raises(ModelError, match="limit of 16"):
         compiled(
-            f'{header}> g (float x) => (y) {{ y = own.F(x) }} {header}, domain: "own"> F (a) => (b) {{ b = own.F(a) }}'
+            f"{header}> g (float x) => (y) {{ y = own.F(x) }}"
+            f'{header}, domain: "own"> F (a) => (b) {{ b = own.F(a) }}'
         )

@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from support import Random, assert_same, compiled, parse
 
 import castiron
 from castiron import InputError, ModelError, Placeholder, RunError
+from support import Random, assert_same, compiled, parse
 
-LAYER = "(float[batch, 64] x) => (float[batch, 64] y, float[batch, 64] h) { h = MatMul(x, w) y = Relu(h) }"
+LAYER = """(float[batch, 64] x) => (float[batch, 64] y, float[batch, 64] h) {
+    h = MatMul(x, w)
+    y = Relu(h)
+}"""
 W = Random(1).normal((64, 64))
 
 

@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
-from support import Random, agrees, assert_close_to_float64, assert_same, model_of, run
 
 import castiron
+from support import Random, agrees, assert_close_to_float64, assert_same, model_of, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 SIZES = (0, 1, 7, 8, 9, 15, 16, 17, 33, 1000)
@@ -71,7 +71,8 @@ def test_powers():
 )
 def test_rounding_to_narrow_floats(name):
     dtype, x = np.dtype(getattr(ml_dtypes, name, name)), all_kinds_of_float()
-    body = f"y = Cast<to = {helper.np_dtype_to_tensor_dtype(dtype)}, saturate = 0>(x) z = Cast<to = 1>(y)"
+    number = helper.np_dtype_to_tensor_dtype(dtype)
+    body = f"y = Cast<to = {number}, saturate = 0>(x) z = Cast<to = 1>(y)"
     with np.errstate(all="ignore"):
         expected = x.astype(dtype)
         assert_same(

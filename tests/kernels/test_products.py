@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import Random, assert_close_to_float64, assert_same, kernels_of, model_of, run
 
 import castiron
+from support import Random, assert_close_to_float64, assert_same, kernels_of, model_of, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 AWKWARD = (1, 2, 7, 8, 9, 15, 16, 17, 31, 33, 63, 65, 130)
@@ -44,7 +44,8 @@ def check_conv(random, channels, filters, taps, sizes, strides=None, dilations=N
     ]
     w, b = random.normal((filters, channels // groups, *taps)), random.normal(filters)
     x = random.normal((random.choice(1, 1, 2), channels, *sizes))
-    body = f"c = Conv<strides = {strides}, dilations = {dilations}, pads = {pads}, group = {groups}>(x, w, b) y = Relu(c)"
+    options = f"strides = {strides}, dilations = {dilations}, pads = {pads}, group = {groups}"
+    body = f"c = Conv<{options}>(x, w, b) y = Relu(c)"
     model = model_of(body, {"x": x}, dynamic=random.choice(False, True, [0, 2]), w=w, b=b)
     expected = convolve(x, w, strides, dilations, pads, groups) + b.reshape(-1, *[1] * count)
     assert_close_to_float64(

@@ -5,9 +5,9 @@ import onnx
 import onnxruntime
 import pytest
 from onnxruntime import quantization
-from support import Random, agrees, assert_same, by_onnxruntime, check, model_of
 
 import castiron
+from support import Random, agrees, assert_same, by_onnxruntime, check, model_of
 
 R = Random()
 X = R.normal((2, 5, 32))
@@ -105,7 +105,8 @@ def test_group_query_attention(options):
 
     feeds = [feed(2, 7, 0, 0), feed(2, 1, 7, 7), feed(1, 3, 5, 5), feed(2, 1, 12, 4)]
     rotary = ", cos, sin" * ("rotary" in options)
-    body = f"y, a, b = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{options}>(q, k, v, pk, pv, last, total{rotary})"
+    body = f"y, a, b = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{options}>"
+    body += f"(q, k, v, pk, pv, last, total{rotary})"
     agrees(
         model_of(body, feeds[0], outputs="y, a, b", cos=R.normal((20, 8)), sin=R.normal((20, 8))),
         *feeds,
@@ -118,7 +119,7 @@ def test_group_query_attention(options):
     ("bits", "depth", "block", "columns"),
     [(4, 96, 32, 70), (4, 100, 16, 17), (8, 256, 128, 64), (4, 640, 64, 200)],
 )
-@pytest.mark.parametrize("zeros", ["none", "packed"])
+@pytest.mark.parametrize("zeros", ['""', "z"])
 def test_matmul_in_few_bits(bits, depth, block, columns, zeros):
     blocks = -(-depth // block)
     weights = {
@@ -130,7 +131,7 @@ def test_matmul_in_few_bits(bits, depth, block, columns, zeros):
         "b": R.normal(columns),
     }
     options = f"K = {depth}, N = {columns}, bits = {bits}, block_size = {block}"
-    body = f"""y = com.microsoft.MatMulNBits<{options}>(x, w, s, {'""' if zeros == "none" else "z"}, "", b)"""
+    body = f'y = com.microsoft.MatMulNBits<{options}>(x, w, s, {zeros}, "", b)'
     feeds = [{"x": R.normal((1, rows, depth))} for rows in (1, 2, 7, 150)]
     agrees(model_of(body, feeds[0], **weights), *feeds, atol=2e-4)
 
@@ -155,7 +156,8 @@ def network():
         c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  r = Relu(c)  d = Conv<group = 16>(r, dw)
         l = LeakyRelu(d)  s = Sigmoid(d)  m = Mul(l, s)  a = Add(m, r)  j = Concat<axis = 1>(a, l)
         p = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(j)  g = GlobalAveragePool(p)
-        f = Flatten(g)  e = Gemm(f, v, b)  t = Tanh(e)  u = MatMul(t, q)  h = Add(u, b)  y = Softmax(h)
+        f = Flatten(g)  e = Gemm(f, v, b)  t = Tanh(e)
+        u = MatMul(t, q)  h = Add(u, b)  y = Softmax(h)
         steps = Unsqueeze(t, first)  z = LSTM<hidden_size = 8>(steps, lw, lr)
     """
     shapes = {

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from support import Random, agrees, assert_same, check, model_of, parse
 
 import castiron
+from support import Random, agrees, assert_same, check, model_of, parse
 
 R = Random()
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from support import Random, assert_close_to_float64, assert_same, check, model_of, run
 
 from castiron.ops import gguf
+from support import Random, assert_close_to_float64, assert_same, check, model_of, run
 
 R = Random()
 IMAGE = R.normal((2, 6, 9, 11))
@@ -66,7 +66,8 @@ def test_recurrent_layers(operator, gates, extra):
         "r": R.normal((2, gates * 17, 17), 0.3),
         "b": R.normal((2, gates * 34)),
     }
-    body = f'y, last = {operator}<hidden_size = 17, direction = "bidirectional"{extra}>(x, w, r, b, lengths, h)'
+    options = f'hidden_size = 17, direction = "bidirectional"{extra}'
+    body = f"y, last = {operator}<{options}>(x, w, r, b, lengths, h)"
     check(body, feed, outputs="y, last", **weights)
 
 

@@ -140,7 +140,7 @@ class Context:
     def _fill_bound_outputs(self, results: dict[str, Any]) -> dict[str, Array]:
         for name, array in self._bound_outputs.items():
             if results[name].shape != array.shape:
-                shapes = f"{list(results[name].shape)}, but the array bound to it has {list(array.shape)}"
+                shapes = f"{list(results[name].shape)}, but its bound array has {list(array.shape)}"
                 raise InputError(f"output {name!r} has shape {shapes}")
         for name, array in self._bound_outputs.items():
             if not np.may_share_memory(results[name], array):

@@ -44,15 +44,11 @@ def run(
     if as_json:
         shared.print_json(summaries)
         return
-    rows = (
-        [
-            name,
-            f"{x['dtype']}{x['shape']}",
-            *(_brief(x.get(key, "")) for key in ("min", "max", "mean")),
-        ]
-        + [" ".join(map(_brief, x["first"])) + " ..." * bool(np.prod(x["shape"]) > _SHOWN)]
-        for name, x in summaries.items()
-    )
+    rows = []
+    for name, x in summaries.items():
+        figures = (_brief(x.get(key, "")) for key in ("min", "max", "mean"))
+        first = " ".join(map(_brief, x["first"])) + " ..." * bool(np.prod(x["shape"]) > _SHOWN)
+        rows.append([name, f"{x['dtype']}{x['shape']}", *figures, first])
     shared.print_table(["output", "type", ">min", ">max", ">mean", "values"], rows)
 
 

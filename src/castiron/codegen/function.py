@@ -252,7 +252,7 @@ class Function:
         if_false: Callable[[], Val],
         lanes: int = 1,
     ) -> Val:
-        """Like `select`, but only the chosen side runs. The second is at most as wide as the first."""
+        """Like `select`, but only the chosen side runs. The first sets the width."""
         result: list[Variable] = []
 
         def keep(value: Val) -> None:
@@ -284,7 +284,7 @@ class Function:
 
     @contextmanager
     def over(self, stop: Dim, start: Val | Dim = 0, end: Val | Dim | None = None) -> Iterator[Dim]:
-        """A loop whose counter is a dim: over the indices below `stop`, or `start` to `end` of them."""
+        """A loop whose counter is a dim: all indices below `stop`, or `start` to `end`."""
         if stop == 1 and isinstance(start, int) and start == 0 and end is None:
             yield 0
             return

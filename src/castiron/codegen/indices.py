@@ -80,7 +80,7 @@ class Indices:
         """Values that add up to `expr`, the outermost first and the constant last."""
         terms = self._terms(expr)
         parts = [reduce(Val.__add__, group) for _, group in itertools.groupby(terms, _scope)]
-        return parts + [self.value(expr.terms[()])] if () in expr.terms else parts
+        return [*parts, self.value(expr.terms[()])] if () in expr.terms else parts
 
     def _terms(self, expr: Expr) -> list[Val]:
         terms = (self._term(atoms, factor) for atoms, factor in expr.terms.items() if atoms)

@@ -31,7 +31,7 @@ class Module:
         )
 
     def define(self, fn: Function, hint: str) -> str:
-        """Add a private function and return its name. Equal functions, as of equal layers, are one."""
+        """Add a private function and return its name. Equal layers share one."""
         text = fn.text()
         if text not in self._names_by_text:
             name = self._names_by_text[text] = f"{hint}_{len(self._definitions)}"

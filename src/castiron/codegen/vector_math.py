@@ -181,7 +181,7 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "at_most": Val.__le__,
     "where": Val.select,
     "and": Val.__and__,
-    "or": Val.__or__,
+    "or": lambda a, b: a | b,
     "xor": Val.__xor__,
     "not": Val.__invert__,
     "shift_left": _shift(Val.__lshift__),

@@ -29,7 +29,7 @@ def _port(name: str, value: Value) -> Port:
 
 
 class Inputs:
-    """Adds parameters to the graph under construction. Each dynamic dim gets a symbol of its own."""
+    """Adds parameters to the graph under construction. Each dynamic dim has its own symbol."""
 
     def __init__(self, placeholders: Sequence[Placeholder], variant: Variant) -> None:
         self._answers = dict(variant.answers)
@@ -104,7 +104,7 @@ class Inputs:
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """If the block needs a static number, raise for the facts about inputs that would give it."""
+        """If the block needs a static number, raise for the inputs that would give it."""
         try:
             yield
         except ir.NotStaticError as error:
@@ -129,7 +129,8 @@ def _roots(sizes: Iterable[Dim]) -> set[Value | Symbol]:
             continue
         values = [*node.inputs, *(x for region in node.regions for x in region.results)]
         used = dims.symbols_of([*node.op.dims(), *(size for x in values for size in x.shape)])
-        fresh = {*(x for x in values if x.data is None), *used} - seen
+        fresh: set[Value | Symbol] = {*(x for x in values if x.data is None), *used}
+        fresh -= seen
         seen |= fresh
         pending += fresh
     return roots
@@ -170,7 +171,9 @@ def _placeholder(hint: Placeholder, item: Item, inputs: Inputs) -> Placeholder:
             )
             return Placeholder(hint.name, as_shown(item.dtype), tuple(shape))
         case Map(keys, values):
-            containers: tuple[Container, ...] = ("sequence", "map")[2 - values.rank :]
+            containers: tuple[Container, ...] = (
+                ("map",) if values.rank == 1 else ("sequence", "map")
+            )
             return Placeholder(
                 hint.name, as_shown(values.dtype), (), containers, as_shown(keys.dtype)
             )

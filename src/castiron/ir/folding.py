@@ -108,9 +108,9 @@ def _compute_dims(op: Primitive, arrays: list[Array], dtype: DType) -> list[Dim 
 def _fits(dim: Dim, dtype: DType) -> bool:
     """Whether `dim` cannot wrap around in `dtype`: the algebra knows only true integers."""
     low, high = value_range(dtype)
-    if max(low, dims.INT64_MIN) <= dims.lower_bound(dim):
-        if dims.upper_bound(dim) <= min(high, dims.INT64_MAX):
-            return True
+    low, high = max(low, dims.INT64_MIN), min(high, dims.INT64_MAX)
+    if low <= dims.lower_bound(dim) and dims.upper_bound(dim) <= high:
+        return True
     # A product of sizes counts elements in memory, so it is far below its worst case.
     terms = dims.terms_of(dim).items()
     return dtype == INT64 and all(

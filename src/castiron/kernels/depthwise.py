@@ -1,4 +1,4 @@
-"""Depthwise convolution: vectors run along the channels, and a strip of outputs shares its loads."""
+"""Depthwise convolution: vectors run along channels, and a strip of outputs shares its loads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -92,9 +92,9 @@ class Depthwise(Tuned):
                         inputs.addresses((batch, *above, left))
                     )
             channels.run(accumulate)
-            with k.over(dims.minimum(strip, width - number * strip)) as output:
-                index = (batch, *outer, k.indices.name(k.number(number * strip + output), width))
-                row = results + output * channels.steps * lanes
+            with k.over(dims.minimum(strip, width - number * strip)) as place:
+                index = (batch, *outer, k.indices.name(k.number(number * strip + place), width))
+                row = results + place * channels.steps * lanes
                 epilogue.write_row(k, index, channels, (0, channels.steps), row)
         cycles = dims.product(grid) * channels.steps * (lines * row_taps + 4) * strip
         return k.finish("depthwise", tasks=dims.product(grid), cycles=cycles)

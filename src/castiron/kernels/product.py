@@ -154,8 +154,9 @@ def _merge_taps(read: Reader, lhs: Value, first_tap: int) -> tuple[Shape, Dim]:
     taps, depth = list(lhs.shape[first_tap:-1]), lhs.shape[-1]
     while taps:
         tap = index[first_tap + len(taps) - 1]
-        if isinstance(tap, Symbol):
-            if dims.coefficient(load.offset, tap) != depth or tap in dims.symbols_of(conditions):
-                break
+        if isinstance(tap, Symbol) and (
+            dims.coefficient(load.offset, tap) != depth or tap in dims.symbols_of(conditions)
+        ):
+            break
         depth *= taps.pop()
     return tuple(taps), depth

@@ -208,7 +208,7 @@ class Reader:
     def addressed(
         self, shape: Shape, addressing: tuple[int | None, ...], indices: list[Value], index: Shape
     ) -> tuple[Shape, dict[Symbol, Term]]:
-        """The coordinates that a gather or scatter touches, and the terms for the symbols in them."""
+        """The coordinates that a gather or scatter touches, and terms for their symbols."""
         given, coordinates, lookups = iter(indices), [], {}
         for size, axis in zip(shape, addressing, strict=True):
             if axis is not None:
@@ -227,5 +227,6 @@ def zero_padded_load(term: Term) -> tuple[Load, Shape] | None:
     while isinstance(term, Guarded) and isinstance(term.outside, Literal):
         if term.outside.number != 0:
             return None
-        term, conditions = term.inside, conditions + term.conditions
+        conditions += term.conditions
+        term = term.inside
     return (term, conditions) if isinstance(term, Load) else None

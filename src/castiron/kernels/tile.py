@@ -68,7 +68,7 @@ class TileWork:
     sums: Pointer
     accumulate: Val | Dim
     upcoming: Pointer
-    """Weights that are needed next. They are fetched as the sums run, to hide the memory's delay."""
+    """Weights that are needed next. Fetching them as the sums run hides the memory's delay."""
     upcoming_step: Val | Dim
 
 

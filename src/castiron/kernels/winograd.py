@@ -35,7 +35,7 @@ _FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fet
 
 def transform_weights(weights: Array, transforms: Sequence[Transform]) -> Array:
     """[taps..., channels, filters] as [points * channels, filters]."""
-    matrix = np.ones((1, 1))
+    matrix: Array = np.ones((1, 1))
     for transform in transforms:
         matrix = np.kron(matrix, transform.filter_matrix())
     points = matrix @ weights.reshape(matrix.shape[1], -1).astype(np.float64)
@@ -163,7 +163,7 @@ class _WinogradKernel:
         load: Callable[[Shape], Val],
         store: Callable[[Shape, Val], None],
     ) -> None:
-        """Transform a patch along one axis after another. The loops stay rolled, to compile fast."""
+        """Transform a patch along one axis after another. Rolled loops compile faster."""
         lanes, shape = self.op.tile.lanes, list(self.sizes)
         for axis, transform in enumerate(self.op.transforms):
             others = (*shape[:axis], *shape[axis + 1 :])

@@ -51,7 +51,7 @@ def _grouped_product(a: Value, b: Value) -> Value:
 
 
 def rotate(x: Value, tables: Sequence[Value], places: Value, *, interleaved: bool) -> Value:
-    """Rotary embedding. `tables` are cosines and sines, [places, pairs]; `places` are [batch, positions]."""
+    """Rotary embedding. `tables` are cosines and sines, and `places` are [batch, positions]."""
     cos, sin = (ir.unsqueeze(indexing.take(table, 0, places), 1) for table in tables)
     pairs, axis = cos.shape[-1], 4 if interleaved else 3
     turning, rest = shapes.split(x, 3, [2 * pairs, x.shape[3] - 2 * pairs])

@@ -130,7 +130,7 @@ def _to_float32(x: Value) -> Value:
 
 
 def _shift_to_even(bits: Value, count: int) -> Value:
-    return (bits + (2 ** (count - 1) - 1) + ((bits >> count) & 1)) >> count
+    return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
 
 
 def _code(number: float, dtype: DType) -> int:
@@ -145,7 +145,7 @@ def _encode_small_float(x: Value, dtype: DType, *, saturate: bool) -> Value:
     code = ir.where(size < 2.0**info.minexp, subnormal, normal)
     largest, sign_bit = _code(float(info.max), dtype), 2 ** (info.bits - 1)
     code = ir.where(code > largest, largest if saturate else _code(np.inf, dtype), code)
-    sign = (ir.bitcast(x, UINT32) >> 31) * sign_bit
+    sign: Value = (ir.bitcast(x, UINT32) >> 31) * sign_bit
     if not _code(-0.0, dtype):  # Then what would be -0 is the NaN.
         sign = ir.where(ir.equal(code, 0), 0, sign)
     if info.bits < 8:  # These have no NaN.

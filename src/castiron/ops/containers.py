@@ -148,7 +148,7 @@ Body = Callable[[Dim, list[Item]], tuple[Sequence[Item], Sequence[Value], Dim]]
 def loop(
     limit: Dim, initial: Sequence[Item], body: Body, *, enter: Dim = 1
 ) -> tuple[list[Item], list[Value]]:
-    """`ir.loop` for any items. The body returns what is carried, what is scanned, and whether to go on."""
+    """`ir.loop` for any items. The body returns the fields of an `ir.Step`."""
     forms = list(map(form_of, initial))
 
     def packed_body(number: Dim, parts: list[Value]) -> ir.Step:

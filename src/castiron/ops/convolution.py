@@ -20,7 +20,7 @@ def add_bias(x: Value, bias: Value | None) -> Value:
 def check_operands(x: Value, weights: Value, groups: int) -> None:
     if x.rank != weights.rank or x.rank < 3:
         raise OperandError(
-            f"the input has rank {x.rank} and the weights {weights.rank}; both need the same, at least 3"
+            f"the input has rank {x.rank} and the weights {weights.rank}; both need one above 2"
         )
     if groups < 1:
         raise OperandError(f"there cannot be {groups} groups")

@@ -10,7 +10,7 @@ from castiron.ops import indexing, shapes
 Activation = Callable[[Value], Value]
 Projection = Callable[[Value], Value]
 Cell = Callable[[Value, list[Value]], list[Value]]
-"""From one step's projected input and the states to the next states, of which the first is output."""
+"""From one step's projected input and the states to the next states. The first is output."""
 
 
 def unroll(

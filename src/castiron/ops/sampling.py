@@ -121,7 +121,7 @@ def align_regions(
     least_size: float | None,
     average: bool,
 ) -> Value:
-    """Pool each box (x1, y1, x2, y2) into bins. With 0 `samples`, a bin takes one for each pixel."""
+    """Pool each box (x1, y1, x2, y2) into bins. With 0 `samples`, it takes one a pixel."""
     image, batch = ir.move_axis(x, 1, -1), indexing.checked(batch, x.shape[0])
     ir.require_equal(batch.size, boxes.shape[0], "there are {} batch indices for {} boxes")
     starts = [ir.pick(boxes, 1, side) for side in (1, 0)]

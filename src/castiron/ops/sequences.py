@@ -154,7 +154,7 @@ def _owners(starts: Value, total: Dim) -> Value:
 
 
 def _places(lengths: Value, outer: Dim, total: Dim, inner: Dim) -> Value:
-    """Where each element of [outer, total, inner] is, once cut into `lengths` and laid end to end."""
+    """Where each element of [outer, total, inner] is, cut into `lengths` and laid end to end."""
     starts = ir.cumulative("add", lengths, 0) - lengths
     owners = _owners(starts, total)
     start, length = (

@@ -1,4 +1,4 @@
-"""Turns the dtypes that can only be moved into unsigned integers, so that kernels never see them."""
+"""Turns the dtypes that can only be moved into unsigned integers, for the kernels' sake."""
 
 from dataclasses import replace
 

@@ -80,7 +80,7 @@ def _to_array(name: str, value: Any, dtype: DType) -> Array:
         raise InputError(f"input {name!r} is not a tensor of {name_of(dtype)}: {error}") from None
     if array.dtype != dtype:
         array = _convert(name, array, dtype, literal=literal)
-    return np.require(array, requirements="CAE").view(dtype)
+    return np.require(array, requirements=["C", "A", "E"]).view(dtype)
 
 
 def _text(element: object) -> str:

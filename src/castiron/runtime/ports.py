@@ -23,9 +23,8 @@ def is_plain(placeholder: Placeholder) -> bool:
 def encode(
     ports: Mapping[Hashable, Port], values: Mapping[str, Any], strings: StringTable
 ) -> dict[Hashable, Array]:
-    parts = {
-        port.name: iter(_parts(values[port.name], port.dtype)) for port in reversed(ports.values())
-    }
+    firsts = {port.name: port for port in list(ports.values())[::-1]}
+    parts = {port.name: iter(_parts(values[port.name], port.dtype)) for port in firsts.values()}
     arrays = {key: next(parts[port.name]) for key, port in ports.items()}
     return {
         key: (strings.encode(array) if array.dtype == OBJECT else array).view(ports[key].dtype)

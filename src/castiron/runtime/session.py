@@ -87,7 +87,14 @@ class _State:
 
 
 _states: weakref.WeakSet[_State] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [state.reseed() for state in _states])
+
+
+def _reseed_all() -> None:
+    for state in _states:
+        state.reseed()
+
+
+os.register_at_fork(after_in_child=_reseed_all)
 
 
 class Session:

@@ -153,9 +153,9 @@ class _DriverFunction(Function):
                 self._verify(check, source)
             case p.Draw(key, seed):
                 self.context[Header.DRAWS] += 1
-                start = self.context[Header.ENTROPY] if seed is None else self.constant(seed)
+                origin = self.context[Header.ENTROPY] if seed is None else self.constant(seed)
                 # SplitMix64's increment keeps the keys far apart.
-                self._assign({key: self.context[Header.DRAWS] * 0x9E3779B97F4A7C15 + start})
+                self._assign({key: self.context[Header.DRAWS] * 0x9E3779B97F4A7C15 + origin})
             case steps.Branch(condition, arms):
                 self.branch(self.holds(condition), *(partial(self.run, arm) for arm in arms))
             case steps.Repeat(condition, body):

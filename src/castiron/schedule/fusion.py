@@ -164,7 +164,7 @@ class _Sweep:
 
     def _is_epilogue(self, value: Value) -> bool:
         """Whether `value` leads back to a tuned kernel that nothing is yet known to need stored."""
-        pending, seen = [value], set()
+        pending, seen = [value], set[Value]()
         while pending and len(seen) < _MOST_FUSED:
             current = pending.pop()
             if current in seen or current not in self._after_tuned or self._accesses.get(current):

@@ -126,7 +126,7 @@ def _pack_weights(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, i
 
 
 def _plan_arena(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
-    """First fit, in order of time: low addresses are reused soonest, while they are still cached."""
+    """First fit, in order of time: low addresses are reused soonest, while still cached."""
     offsets, size = {}, 0
     live: list[tuple[int, int, int]] = []  # Start, end, last use.
     for buffer, life in lives.items():

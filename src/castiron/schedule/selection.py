@@ -101,7 +101,7 @@ def _choose_winograd(
 
     def cycles(tile: Tile, rows: int, points: int) -> float:
         streaming = points * depth * filters * FLOAT32.itemsize / _BYTES_PER_CYCLE
-        return max(tile.cycles(rows, filters) * points * depth, streaming)
+        return float(max(tile.cycles(rows, filters) * points * depth, streaming))
 
     pixels = batch * dims.estimate(dims.product(op.positions))
     best_cycles = 0.9 * cycles(

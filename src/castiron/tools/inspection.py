@@ -47,7 +47,8 @@ def _draw(graph: Region) -> Iterator[str]:
         label: str, shape: str, inputs: tuple[Value, ...], outputs: tuple[Value, ...]
     ) -> Iterator[str]:
         number = next(numbers)
-        yield f"n{number} [shape={shape}, label={json.dumps(label.replace('&', '&amp;'), ensure_ascii=False)}];"
+        quoted = json.dumps(label.replace("&", "&amp;"), ensure_ascii=False)
+        yield f"n{number} [shape={shape}, label={quoted}];"
         yield from (f"n{makers[value]} -> n{number};" for value in inputs if value in makers)
         makers.update(dict.fromkeys(outputs, number))
 

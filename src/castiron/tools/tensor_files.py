@@ -79,7 +79,7 @@ def read_feed(
 
 
 def make_up_feed(wanted: Sequence[Placeholder]) -> dict[str, Array]:
-    """A batch of one, and 64 for every other dynamic size. Integers are 1, which suits masks and ids."""
+    """A batch of one, and 64 for every other dynamic size. Integers are 1, as masks need."""
     random, feed = np.random.default_rng(0), {}
     for each in wanted:
         if each.shape is None or each.containers or each.dtype.hasobject:
@@ -94,7 +94,7 @@ def make_up_feed(wanted: Sequence[Placeholder]) -> dict[str, Array]:
 
 
 def flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    """Containers as plain arrays: `name/0` for a sequence, `name/keys` and `name/values` for maps."""
+    """Containers as plain arrays: `name/0` and so on, or `name/keys` and `name/values`."""
     if isinstance(value, dict):
         yield f"{name}/keys", np.array(list(value))
         yield f"{name}/values", np.array(list(value.values()))

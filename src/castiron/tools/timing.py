@@ -114,6 +114,6 @@ def distance(found: Sequence[Array], expected: Sequence[Array]) -> float:
             return math.inf
         worst = max(
             worst,
-            float(np.linalg.norm(a[finite] - b[finite]) / max(np.linalg.norm(b[finite]), 1e-300)),
+            float(np.linalg.norm(a[finite] - b[finite]) / (np.linalg.norm(b[finite]) + 1e-300)),
         )
     return worst

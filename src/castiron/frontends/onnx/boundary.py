@@ -151,6 +151,6 @@ def _pinned(declared: Placeholder, pin: tuple[int | None, ...] | None) -> Placeh
     )
     if len(pin) != len(shape) or any(clashes):
         raise InputError(
-            f"input {declared.name!r} has shape {list(shape)}, so it cannot be pinned to {list(pin)}"
+            f"input {declared.name!r} has shape {list(shape)}, and cannot be pinned to {list(pin)}"
         )
     return replace(declared, shape=tuple(old if new is None else new for new, old in pairs))

@@ -79,7 +79,7 @@ def external_locations(model: onnx.ModelProto) -> tuple[str, ...]:
             yield from [attribute.t] * (attribute.type == attribute.TENSOR)
         yield from (part for each in sparse for part in (each.values, each.indices))
 
-    found = (x for graph in (model.graph, *model.functions) for x in tensors(graph))
+    found = [*tensors(model.graph), *(x for each in model.functions for x in tensors(each))]
     return tuple(
         sorted(
             {_entries(x).get("location", MAIN) for x in found if x.data_location == x.EXTERNAL}

@@ -79,7 +79,7 @@ class Graph:
         self.nodes = _in_order(producers, self.outputs)
         self.last_uses = {name: at for at, node in enumerate(self.nodes) for name in node.uses}
         self.last_uses |= dict.fromkeys(self.outputs, len(self.nodes))
-        self.captured = [name for name in self.last_uses if name not in self.defined]
+        self.captured: list[str] = [name for name in self.last_uses if name not in self.defined]
 
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:

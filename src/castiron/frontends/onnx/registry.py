@@ -151,7 +151,7 @@ class Lowering:
     ) -> Results:
         named = {re.sub("(?<=[a-z])([A-Z])", r"_\1", k).lower(): v for k, v in attributes.items()}
         named.pop("consumed_inputs", None)  # A hint about memory in the first opset.
-        pending, positional, keywords = list(inputs), [], {}
+        pending, positional, keywords = list(inputs), [], dict[str, Any]()
         for name, parameter in self._parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
                 positional += [_argument(parameter, each) for each in pending]

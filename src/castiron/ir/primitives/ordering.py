@@ -41,7 +41,7 @@ class ArgSort(Primitive):
         if not self.descending:
             return np.argsort(x, kind="stable")[..., : self.count]
         order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
-        return order[..., : self.count]
+        return np.asarray(order[..., : self.count])
 
 
 @dataclass(frozen=True)

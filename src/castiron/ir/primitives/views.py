@@ -176,8 +176,9 @@ class Slice(View):
 
     def evaluate(self, *operands: Array) -> Array:
         parts = list(zip(_sizes(self.starts), _sizes(self.steps), _sizes(self.shape), strict=True))
-        from_start = operands[0][(..., *(slice(start, None, step) for start, step, _ in parts))]
-        return from_start[(..., *(slice(size) for _, _, size in parts))]
+        onwards: Any = (..., *(slice(start, None, step) for start, step, _ in parts))
+        counted: Any = (..., *(slice(size) for _, _, size in parts))
+        return np.asarray(operands[0][onwards][counted])
 
 
 @dataclass(frozen=True)

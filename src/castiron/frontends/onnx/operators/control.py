@@ -30,7 +30,8 @@ def _check_counts(body: Body, inputs: int, least_outputs: int) -> None:
     found = len(body.input_types), len(body.output_types)
     if found[0] != inputs or found[1] < least_outputs:
         raise ModelError(
-            f"the body has {found[0]} inputs and {found[1]} outputs, but needs {inputs} and at least {least_outputs}"
+            f"the body has {found[0]} inputs and {found[1]} outputs, "
+            f"but needs {inputs} and at least {least_outputs}"
         )
 
 
@@ -55,7 +56,9 @@ def loop(
             *(ir.reshape(x, [1] * rank) for x, rank in zip(scalars, ranks, strict=False)), *carried
         )
         again = (
-            ir.to_dim(ir.cast(*_tensors(results[:1], "the condition"), BOOL)) if conditional else 1
+            ir.to_dim(ir.cast(_tensors(results[:1], "the condition")[0], BOOL))
+            if conditional
+            else 1
         )
         return results[1 : 1 + count], _tensors(results[1 + count :], "a scan output"), again
 

@@ -13,7 +13,7 @@ from castiron.ops.attention import split_heads
 
 
 def _allowed(mask: Value, batch: ir.Dim, keys: ir.Dim) -> Value:
-    """A mask is 0 or 1 for each key, or the end of each batch entry, perhaps with the starts after."""
+    """A mask is 0 or 1 for each key, or each batch entry's end, perhaps with the starts after."""
     if mask.rank > 1:
         return ir.unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
     places, bounds = ir.iota(keys), ir.cast(mask, INT64)

@@ -104,8 +104,8 @@ class Layer:
             first = [ir.pick(state, 0, number) for state in states]
             outputs, last = recurrent.unroll(cell, projected, first, lengths, reverse=reverse)
             passes.append([outputs, *last])
-        outputs, *finals = zip(*passes, strict=True)
-        sequence = ir.move_axis(shapes.stack(outputs, 1), 2, 0 if self.layout else 2)
+        sequences, *finals = zip(*passes, strict=True)
+        sequence = ir.move_axis(shapes.stack(sequences, 1), 2, 0 if self.layout else 2)
         return [sequence, *(shapes.stack(each, self.layout) for each in finals)]
 
 

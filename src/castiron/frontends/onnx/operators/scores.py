@@ -59,7 +59,7 @@ def best_labels(labels: Value, scores: Value) -> Value:
 def classified(
     labels: Value, scores: Value, transform: Transform, *, chances: bool = False
 ) -> list[Value]:
-    """The labels and the scores. One column is the second of two classes: its margin, or its chance."""
+    """The labels and the scores. One column is the margin or chance of the second of two."""
     if scores.shape[1] == 1:
         scores = ir.concat([1 - scores if chances else -scores, scores], 1)
     return [best_labels(labels, scores), ir.cast(transformed(scores, transform), FLOAT32)]
