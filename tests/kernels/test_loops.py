@@ -35,6 +35,7 @@ FUNCTIONS = {
 
 def all_kinds_of_float():
     bits = Random().integers(20000, 0, 2**32 - 1, "uint32").view("float32")
+    bits[np.isnan(bits)] = np.nan  # Not the signalling kind.
     special = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-45, 3.4e38, 88.7, -103.9]
     return np.concatenate([bits, np.linspace(-12, 12, 20001), special], dtype="float32")
 

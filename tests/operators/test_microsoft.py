@@ -156,13 +156,13 @@ def network():
         c = Conv<pads = [1, 1, 1, 1]>(x, w, b)  r = Relu(c)  d = Conv<group = 16>(r, dw)
         l = LeakyRelu(d)  s = Sigmoid(d)  m = Mul(l, s)  a = Add(m, r)  j = Concat<axis = 1>(a, l)
         p = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(j)  g = GlobalAveragePool(p)
-        f = Flatten(g)  e = Gemm(f, v, b)  t = Tanh(e)
-        u = MatMul(t, q)  h = Add(u, b)  y = Softmax(h)
+        f = Flatten(g)  e = Gemm(f, v, vb)  t = Tanh(e)
+        u = MatMul(t, q)  h = Add(u, o)  y = Softmax(h)
         steps = Unsqueeze(t, first)  z = LSTM<hidden_size = 8>(steps, lw, lr)
     """
     shapes = {
         "w": (16, 3, 3, 3),
-        "b": 16,
+        "b": 16, "o": 16, "vb": 16,
         "dw": (16, 1, 1, 1),
         "v": (32, 16),
         "q": (16, 16),

@@ -142,7 +142,7 @@ def profile(
         )
         return
     click.echo(
-        f"{total * 1e3:.4g} ms a run; {len(kernels)} kernels; rooflines add up to {least * 1e3:.4g} ms"
+        f"{total * 1e3:.4g} ms a run; {len(kernels)} kernels; roofline {least * 1e3:.4g} ms"
     )
     rows = (
         [

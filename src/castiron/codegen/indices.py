@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from castiron.base.dtypes import BOOL, INT32, INT64, UINT64
+from castiron.base.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
 from castiron.codegen.values import Val
 from castiron.ir import dims
 from castiron.ir.dims import Apply, Atom, Dim, Expr, Monomial, Symbol
@@ -65,6 +65,9 @@ class Indices:
         self._values = {
             dim: old for dim, old in self._values.items() if changed.isdisjoint(dim.atoms)
         }
+
+    def forget_all(self) -> None:
+        self._values.clear()
 
     def forget_below(self, scope: int) -> None:
         self._values = {dim: value for dim, value in self._values.items() if value.scope <= scope}
@@ -129,6 +132,9 @@ class Indices:
             return a >> (divisor.bit_length() - 1)
         if dims.lower_bound(dividend) >= 0 and dims.lower_bound(divisor) >= 0:
             safe = b if dims.lower_bound(divisor) > 0 else b.max(1)
+            if not self._own.isdisjoint(dims.atoms_of(dividend)) and (a.lanes > 1 or b.literal is None):
+                # Exact below 2^50, as any index is. The reciprocal leaves the loop.
+                return ((a.cast(FLOAT64) + 0.5) * (1.0 / safe.cast(FLOAT64))).truncated(INT64)
             return (a.cast(UINT64) / safe.cast(UINT64)).cast(INT64)
         if dims.lower_bound(divisor) <= 0:
             a, b = (b < 0).select(-a, a), b.max(-b).max(1)

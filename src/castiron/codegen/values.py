@@ -180,6 +180,11 @@ class Val(Operand):
             return self.bitcast(dtype)
         return self.fn.pure(dtype, self.lanes, f"{instruction} {self} to {new}", self)
 
+    def truncated(self, dtype: DType) -> Val:
+        """A float that is known to be in range, as a signed integer."""
+        text = f"fptosi {self} to {type_text(dtype, self.lanes)}"
+        return self.fn.pure(dtype, self.lanes, text, self)
+
     def bitcast(self, dtype: DType) -> Val:
         """The same bits in lanes of another dtype, which may be wider or narrower."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize

@@ -130,7 +130,9 @@ class Builder:
             for size in dict.fromkeys(sizes):
                 a, b = self.known(joint), self.known(size)
                 joint = dims.broadcast(a, b)
-                if a != b and 1 not in (a, b):
+                if _are_one_together(a, b) or _are_one_together(b, a):
+                    self.require(dims.equal(a, b), "the sizes {} and {} do not broadcast", a, b)
+                elif a != b and 1 not in (a, b):
                     fits = dims.any_of(dims.equal(a, b), dims.equal(a, 1), dims.equal(b, 1))
                     self.require(fits, "the sizes {} and {} do not broadcast", a, b)
             result.append(joint)
@@ -170,6 +172,12 @@ class Builder:
             raise OperandError(f"the condition must be bool, not {values[0].dtype}")
         shape = self.broadcast_shape([value.shape for value in values])
         return self.emit(Elementwise(operation), *(self.stretch(x, shape) for x in values))
+
+
+def _are_one_together(size: Dim, capped: Dim) -> bool:
+    """As when a table of positions is cut to the length of the input."""
+    parts = dims.operands_of(capped, "min")
+    return size in parts and all(part == size or dims.lower_bound(part) > 1 for part in parts)
 
 
 def builder() -> Builder:

@@ -481,16 +481,18 @@ OPERATIONS: dict[str, Callable[..., Dim]] = {
 _COMMUTATIVE = {"min", "max", "broadcast"}
 
 
-def describe(dim: Dim, name: Callable[[Symbol], str] = lambda symbol: symbol.name) -> str:
+def describe(dim: Dim, name: Callable[[Symbol], str] = lambda x: x.name, depth: int = 3) -> str:
+    """Deep operations are cut short: dims share their parts, so the text could be exponential."""
     if isinstance(dim, int):
         return str(dim)
     if isinstance(dim, Symbol):
         return name(dim)
     if isinstance(dim, Apply):
-        return f"{dim.operation}({', '.join(describe(part, name) for part in dim.operands)})"
+        parts = (describe(part, name, depth - 1) for part in dim.operands) if depth else ["..."]
+        return f"{dim.operation}({', '.join(parts)})"
     text = ""
     for atoms, factor in dim.terms.items():
         factors = [str(abs(factor))] * (abs(factor) != 1 or not atoms)
-        factors += [describe(atom, name) for atom in atoms]
+        factors += [describe(atom, name, depth) for atom in atoms]
         text += (" - " if factor < 0 else " + ") + "*".join(factors)
     return text[3:] if text.startswith(" + ") else "-" + text[3:]

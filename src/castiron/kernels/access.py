@@ -1,8 +1,11 @@
 """Loads and stores at symbolic offsets, by the cheapest way that the lanes' spacing allows."""
 
+from castiron.base.dtypes import BOOL
 from castiron.codegen import Function, Pointer, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Symbol
+
+_LONGEST_SHUFFLED_STEP = 4
 
 
 def _spacing(fn: Function, offset: Dim) -> tuple[Dim, Dim, int] | None:
@@ -14,6 +17,19 @@ def _spacing(fn: Function, offset: Dim) -> tuple[Dim, Dim, int] | None:
 
 def _width(fn: Function, lane: Symbol) -> int:
     return fn.number(lane).lanes
+
+
+def _has_masked_moves(fn: Function, base: Pointer) -> bool:
+    return fn.target.has_mask_registers or ("avx2" in fn.target.features and base.dtype.itemsize >= 4)
+
+
+def _spread(fn: Function, mask: Val | None, lanes: int, step: int) -> Val:
+    """A mask over consecutive elements, which is on for those that the lanes have."""
+    count = lanes << (step - 1).bit_length()
+    wanted = [i % step == 0 and i < lanes * step for i in range(count)]
+    if mask is None:
+        return fn.vector(wanted, BOOL)
+    return mask.shuffle([min(i // step, lanes - 1) for i in range(count)]) & fn.vector(wanted, BOOL)
 
 
 def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
@@ -31,6 +47,9 @@ def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
         backwards = range(lanes - 1, -1, -1)
         turned = None if mask is None else mask.shuffle(backwards)
         return (start + (1 - lanes)).load(lanes, turned).shuffle(backwards)
+    if isinstance(step, int) and 2 <= step <= _LONGEST_SHUFFLED_STEP and _has_masked_moves(fn, base):
+        wanted = _spread(fn, mask, lanes, step)
+        return start.load(wanted.lanes, wanted).shuffle(range(0, lanes * step, step))
     if dims.lower_bound(step) == 0 and dims.upper_bound(step) == 1:  # An unproved broadcast.
         return fn.choose(fn.holds(step), lambda: start.load(lanes, mask), start.load)
     return base.gather(fn.number(offset), mask)
@@ -41,6 +60,10 @@ def store(fn: Function, base: Pointer, offset: Dim, value: Val, mask: Val | None
         base[offset] = value.lane(0)
     elif (spacing := _spacing(fn, offset)) and spacing[1] == 1:
         (base + spacing[0]).store(value.splat(spacing[2]), mask)
+    elif spacing and isinstance(step := spacing[1], int) and 2 <= step <= _LONGEST_SHUFFLED_STEP and fn.target.has_mask_registers:
+        wanted = _spread(fn, mask, spacing[2], step)
+        picks = [min(i // step, spacing[2] - 1) for i in range(wanted.lanes)]
+        (base + spacing[0]).store(value.splat(spacing[2]).shuffle(picks), wanted)
     else:
         offsets = fn.number(offset)
         base.scatter(offsets, value.splat(offsets.lanes), mask)

@@ -20,7 +20,7 @@ MOST_TAPS_IN_A_ROW = 64
 
 @dataclass(frozen=True)
 class Depthwise(Tuned):
-    """[batch, space..., channels] with [taps..., channels]."""
+    """[batch, space..., channels] with [taps..., channels], in the dtype of the latter."""
 
     positions: Shape
     strides: tuple[int, ...]
@@ -28,16 +28,16 @@ class Depthwise(Tuned):
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         x = operands[0]
-        return (TensorType(x.dtype, (x.shape[0], *self.positions, x.shape[-1])),)
+        return (TensorType(operands[1].dtype, (x.shape[0], *self.positions, x.shape[-1])),)
 
-    def depth(self, *operands: Value) -> Dim:
-        return dims.product(operands[1].shape[:-1])
+    def operations(self, *operands: Value) -> Dim:
+        return 2 * self._result_size(operands) * dims.product(operands[1].shape[:-1])
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         x, weights = operands
         *line_taps, row_taps, channel_count = weights.shape
         assert isinstance(row_taps, int)
-        lanes, width, lines = k.target.lanes(x.dtype), self.positions[-1], dims.product(line_taps)
+        lanes, width, lines = k.target.lanes(weights.dtype), self.positions[-1], dims.product(line_taps)
         strips = dims.ceildiv(width, _LONGEST_STRIP)
         strip = (
             -(-width // strips)
@@ -55,11 +55,11 @@ class Depthwise(Tuned):
         inputs = PaddedRows(k, epilogue.read, x, channel_count, overshoots=True)
         channels = Axis(k, channel_count, lanes)
         table = k.scratch(lines * entries, INT64)
-        results = k.scratch(strip * channels.steps * lanes, x.dtype)
+        results = k.scratch(strip * channels.steps * lanes, weights.dtype)
         grid = (x.shape[0], *self.positions[:-1], strips)
 
         def accumulate(mask: Val | None) -> None:
-            sums = [k.variable(k.constant(0, x.dtype, lanes)) for _ in range(strip)]
+            sums = [k.variable(k.constant(0, weights.dtype, lanes)) for _ in range(strip)]
             channel = channels.counter * lanes
             with k.over(lines) as line:
                 taps = delinearize(line, line_taps)
@@ -69,7 +69,7 @@ class Depthwise(Tuned):
                 factors = [(row + channel).load(lanes, mask) for row in rows]
                 for entry, column in enumerate(columns):
                     row = table[line * entries + entry].as_pointer(x.dtype)
-                    pixel = (row + channel).load(lanes, mask)
+                    pixel = (row + channel).load(lanes, mask).cast(weights.dtype)
                     for output, tap in users[column]:
                         sums[output].set(pixel.fma(factors[tap], sums[output].get()))
             for output, total in enumerate(sums):

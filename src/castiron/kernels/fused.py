@@ -1,18 +1,19 @@
 """The general kernel: loops that compute a value from stored ones, through all that is not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from castiron.codegen import Val
 from castiron.ir import dims
-from castiron.ir.dims import Dim, Shape
+from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import Value
 from castiron.ir.primitives.views import delinearize
 from castiron.kernels import access
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
-from castiron.kernels.nest import Axis, Nest, Range
+from castiron.kernels.nest import Axis, BlockedAxis, Nest, Range
 from castiron.kernels.terms import Load, Reader, Reduction, Term
+from castiron.kernels.transpose import can_transpose, store_transposed
 
 _CYCLES_PER_TASK = 1000  # Enough to hide finding a task's indices, which may take divisions.
 
@@ -23,10 +24,8 @@ def emit_loops(
     def terms_at(index: Shape) -> list[Term]:
         return [read(value, index), Load(value.dtype, destination.start, destination.offset(index))]
 
-    def write(result: Val, mask: Val | None) -> None:
-        access.store(k, k.pointer(destination.start), destination.offset(nest.index), result, mask)
-
-    nest = Nest(k, value.shape, order, terms_at)
+    nest = Nest(k, value.shape, order, terms_at, may_transpose=can_transpose(value.dtype))
+    write = _writer(k, nest, destination)
     root = read(value, nest.index)
     reduced = _reduced_elements(root, nest)
     sixteenths = math.ceil(16 * nest.cycles_per_element / dims.estimate(reduced))
@@ -54,6 +53,21 @@ def emit_loops(
     return k.finish("loops", tasks=dims.product(grid), cycles=cycles)
 
 
+def _writer(k: Kernel, nest: Nest, destination: Strided) -> Callable[[Val, Val | None], None]:
+    base, offset = k.pointer(destination.start), destination.offset(nest.index)
+    blocked = nest.axes[-1] if nest.axes else None
+    if not isinstance(blocked, BlockedAxis):
+        return lambda result, mask: access.store(k, base, offset, result, mask)
+    (vectors,) = (axis for axis in nest.axes if axis.lanes > 1)
+    assert isinstance(vectors.lane, Symbol)
+    square, stride = k.stack(nest.lanes**2, base.dtype), dims.coefficient(offset, vectors.lane)
+    assert stride is not None
+    corner = dims.substitute(offset, {vectors.lane: 0, blocked.within: 0})
+    rows = vectors.extent - vectors.counter * nest.lanes
+    blocked.flush = lambda length: store_transposed(k, square, base + corner, stride, rows, length)
+    return lambda result, _: (square + blocked.within * nest.lanes).store(result.splat(nest.lanes))
+
+
 def _reduced_elements(root: Term, nest: Nest) -> Dim:
     """How many elements go into each one, unless reductions are shared along a row."""
     counters = {axis.counter for axis in nest.axes}
@@ -64,7 +78,7 @@ def _reduced_elements(root: Term, nest: Nest) -> Dim:
 
 def _choose_split(nest: Nest, candidates: int) -> tuple[int, int]:
     """The innermost axis that holds enough work for a task, and how many of its steps do."""
-    cycles = nest.cycles_per_element * nest.lanes
+    cycles = nest.cycles_per_element * nest.lanes ** (1 + isinstance(nest.axes[-1], BlockedAxis))
     for position in reversed(range(len(nest.axes))):
         steps = dims.estimate(nest.axes[position].steps)
         if position < candidates and (cycles * steps > _CYCLES_PER_TASK or position == 0):

@@ -11,6 +11,7 @@ from castiron.ir.primitives.views import delinearize
 from castiron.kernels.terms import Compute, Guarded, Load, Lookup, Reduction, Term, any_index
 
 Range = tuple[Val | Dim, Val | Dim]
+_CYCLES_TO_TRANSPOSE = 40
 
 
 class Axis:
@@ -20,9 +21,8 @@ class Axis:
         self._fn, self.extent, self.lanes = fn, extent, lanes
         self.steps = dims.ceildiv(extent, lanes)
         self.counter = Symbol.below(self.steps)
-        self.index: Dim = self.counter
-        if lanes > 1:
-            self.index = self.counter * lanes + fn.indices.lanes(range(lanes))
+        self.lane: Dim = fn.indices.lanes(range(lanes)) if lanes > 1 else 0
+        self.index: Dim = self.counter * lanes + self.lane
 
     def run(self, body: Callable[[Val | None], None], part: Range | None = None) -> None:
         """Call `body` with a mask, or None for all lanes, at each step or those in `part`."""
@@ -47,6 +47,26 @@ class Axis:
         return self._fn.first_lanes(self.extent - self.counter * self.lanes, self.lanes)
 
 
+class BlockedAxis(Axis):
+    """A loop without lanes that goes block by block, and calls `flush` with each block's length."""
+
+    def __init__(self, fn: Function, extent: Dim, block: int) -> None:
+        super().__init__(fn, dims.ceildiv(extent, block))
+        self._whole, self._block, self.within = extent, block, Symbol.below(block)
+        self.index = self.counter * block + self.within
+        self.flush: Callable[[Dim], None] = lambda length: None
+
+    def run(self, body: Callable[[Val | None], None], part: Range | None = None) -> None:
+        def run_block(_: Val | None) -> None:
+            length = dims.minimum(self._whole - self.counter * self._block, self._block)
+            with self._fn.loop(length) as within:
+                self._fn.indices.bind(self.within, within)
+                body(None)
+            self.flush(length)
+
+        super().run(run_block, part)
+
+
 @dataclass
 class _Run:
     """Axes that one loop covers, outermost first."""
@@ -55,6 +75,14 @@ class _Run:
     innermost: Symbol
     extent: Dim
     is_row: bool = False
+
+
+@dataclass
+class _Option:
+    run: _Run | None
+    lanes: int
+    cycles: float
+    transposed: bool = False
 
 
 class Nest:
@@ -72,16 +100,27 @@ class Nest:
         terms_at: Callable[[Shape], Sequence[Term]],
         *,
         may_vectorise: bool = True,
+        may_transpose: bool = False,
     ) -> None:
+        """With `may_transpose` the last term is the destination, and is dense along the last axis."""
         probe = any_index(shape)
         roots = terms_at(probe)
         runs = _merge(shape, order, probe, roots)
-        options = [(None, 1)] + [(run, _lanes(fn, run.extent)) for run in runs if may_vectorise]
-        costs = [sum(_cost(fn, root, *option) for root in roots) for option in options]
-        self.cycles_per_element = min(costs)
-        # The later of equal options is the one further inside.
-        chosen, lanes = options[max(i for i, cost in enumerate(costs) if cost == min(costs))]
-        self.axes = [Axis(fn, run.extent, lanes if run is chosen else 1) for run in runs]
+        options = [_Option(None, 1, sum(_cost(fn, root, None, 1) for root in roots))]
+        transposes = may_transpose and not any(run.is_row for run in runs)
+        for run in runs if may_vectorise else ():
+            if transposes and run is not runs[-1] and _is_dense(roots[-1], run, runs[-1]):
+                lanes = fn.target.lanes()
+                turning = _CYCLES_TO_TRANSPOSE / (_used(run, lanes) * _used(runs[-1], lanes))
+                reading = sum(_cost(fn, root, run, lanes) for root in roots[:-1])
+                options.append(_Option(run, lanes, reading + turning, transposed=True))
+            lanes = _lanes(fn, run.extent)
+            options.append(_Option(run, lanes, sum(_cost(fn, root, run, lanes) for root in roots)))
+        best = min(reversed(options), key=lambda x: x.cycles)  # Of equals, the one furthest inside.
+        self.cycles_per_element, lanes = best.cycles, best.lanes
+        self.axes = [Axis(fn, run.extent, lanes if run is best.run else 1) for run in runs]
+        if best.transposed:
+            self.axes[-1] = BlockedAxis(fn, runs[-1].extent, lanes)
         self.lanes = lanes
         self.row_axes = sum(run.is_row for run in runs)
         index: dict[int, Dim] = {}
@@ -118,6 +157,17 @@ def _continues(dim: Dim, outer: Symbol, inner: Symbol, inner_extent: Dim) -> boo
     return dims.coefficient(dim, outer) == step * inner_extent
 
 
+def _is_dense(destination: Term, outer: _Run, inner: _Run) -> bool:
+    (offset,) = destination.own_dims()
+    return dims.coefficient(offset, inner.innermost) == 1 and dims.coefficient(offset, outer.innermost) is not None
+
+
+def _used(run: _Run, lanes: int) -> float:
+    """How many lanes of a vector along `run` are on, on average."""
+    extent = dims.estimate(run.extent)
+    return extent / -(-extent // lanes)
+
+
 def _lanes(fn: Function, extent: Dim) -> int:
     return min(fn.target.lanes(), 1 << (max(dims.upper_bound(extent), 2) - 1).bit_length())
 
@@ -135,7 +185,7 @@ def _cost(fn: Function, root: Term, run: _Run | None, lanes: int) -> float:
             cycles += _reduction_cost(fn, term, run, lanes) / vectors_per_element
         elif isinstance(term, Load):
             jumps = not scattered.isdisjoint(term.symbols) or _jumps(term.offset, symbol, lanes)
-            cycles += lanes if jumps else 0.5
+            cycles += 2 * lanes if jumps else 0.5
         elif isinstance(term, Compute):
             cycles += 5 if is_costly(term.op) else 0.5
         elif isinstance(term, Guarded):

@@ -1,7 +1,8 @@
 """Matrix products with a packed right side. A convolution is one whose left side is a window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from castiron import ir
 from castiron.base.dtypes import INT64, UINT8
@@ -9,15 +10,18 @@ from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize
+from castiron.codegen import Pointer
+from castiron.kernels.codings import PLAIN, Coding
 from castiron.kernels.kernel import Kernel, Launch
 from castiron.kernels.nest import Axis
-from castiron.kernels.terms import Reader, any_index, zero_padded_load
-from castiron.kernels.tile import Tile, TileWork, multiply, prefetch_step
+from castiron.kernels.terms import Reader, any_index
+from castiron.kernels.tile import Tile, TileWork, expand, most_rows, multiply, prefetch_step
 from castiron.kernels.tuned import (
     POINTERS_PER_VECTOR,
     Epilogue,
     PaddedRows,
     Tuned,
+    find_row,
     run_blocks,
     start_of_row,
 )
@@ -42,13 +46,15 @@ class Product(Tuned):
     tap_rank: int
     columns: Dim
     tile: Tile
+    coding: Coding = PLAIN
+    """Any other is for products without taps."""
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         lhs = operands[0]
-        return (TensorType(lhs.dtype, (*lhs.shape[: -1 - self.tap_rank], self.columns)),)
+        return (TensorType(self.tile.dtype, (*lhs.shape[: -1 - self.tap_rank], self.columns)),)
 
-    def depth(self, *operands: Value) -> Dim:
-        return dims.product(operands[0].shape[-1 - self.tap_rank :])
+    def operations(self, *operands: Value) -> Dim:
+        return 2 * self._result_size(operands) * dims.product(operands[0].shape[-1 - self.tap_rank :])
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _ProductKernel(k, self, *operands, epilogue=epilogue).launch()
@@ -62,13 +68,14 @@ class _ProductKernel:
         *batch, self.panels, _, _ = packed.shape
         first_tap = lhs.rank - 1 - op.tap_rank
         self.batch, self.row_shape = tuple(batch), lhs.shape[len(batch) : first_tap]
-        self.tap_shape, self.depth = _merge_taps(epilogue.read, lhs, first_tap)
+        self.tap_shape, elements = _merge_taps(epilogue.read, lhs, first_tap)
+        self.depth, self.coding = elements // (op.tile.dot.group if op.tile.dot else 1), op.coding
         self.rows, self.taps = dims.product(self.row_shape), dims.product(self.tap_shape)
         self.columns = Axis(k, op.columns, op.tile.lanes)
-        self.inputs = PaddedRows(k, epilogue.read, lhs, self.depth)
+        self.inputs = PaddedRows(k, epilogue.read, lhs, elements)
 
         # Neighbouring windows overlap, so further taps add little to a block's footprint.
-        row_bytes = dims.estimate(self.depth * dims.minimum(self.taps, 2)) * lhs.dtype.itemsize
+        row_bytes = dims.estimate(self.depth * dims.minimum(self.taps, 2)) * op.tile.dtype.itemsize
         fitting = min(max(k.target.private_cache_bytes // 3 // row_bytes, 64), _MOST_ROWS)
         most_tiles = fitting // op.tile.rows
         tiles = dims.ceildiv(self.rows, op.tile.rows)
@@ -81,7 +88,7 @@ class _ProductKernel:
         self.block_tiles = dims.clamp(dims.ceildiv(tiles, dims.maximum(wanted, 1)), 1, most_tiles)
         self.blocks = dims.ceildiv(tiles, self.block_tiles)
         self.table = k.scratch(most_tiles * self.taps * POINTERS_PER_VECTOR, INT64)
-        self.sums = k.scratch(most_tiles * op.tile.rows * op.tile.width, lhs.dtype)
+        self.sums = k.scratch(most_tiles * op.tile.rows * op.tile.width, op.tile.dtype)
 
     def launch(self) -> Launch:
         batches = dims.product(self.batch)
@@ -109,48 +116,55 @@ class _ProductKernel:
             entry.store(self.inputs.addresses(index))
 
     def _compute(self, block: Dim, panel: Dim) -> None:
-        k, tile, (batch, first, tiles) = self.k, self.tile, self._locate(block)
+        k, tile, coding, (batch, first, tiles) = self.k, self.tile, self.coding, self._locate(block)
         weights = start_of_row(k, self.epilogue.read, self.packed, (*batch, panel))
         most_steps = _PANEL_BYTES // (tile.width * tile.dtype.itemsize)
         depth_passes = dims.maximum(dims.ceildiv(self.depth, most_steps), 1)
-        depth_step = dims.ceildiv(self.depth, depth_passes)
+        depth_step = dims.ceildiv(self.depth, depth_passes * coding.steps) * coding.steps
         tap_step = dims.clamp(most_steps // dims.maximum(self.depth, 1), 1, self.taps)
+        if coding != PLAIN:
+            depth_passes = dims.ceildiv(self.depth, depth_step)
         grid = (dims.ceildiv(self.taps, tap_step), depth_passes)
-        passes, ahead = dims.product(grid), prefetch_step(tile, tiles)
-        with k.over(passes) as turn, k.over(tiles) as number:
-            tap, start = (
-                at * step
-                for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True)
-            )
-            taps = dims.minimum(tap_step, self.taps - tap)
-            depth = dims.minimum(depth_step, self.depth - start)
-            top = first + number * tile.rows
-            rows = dims.minimum(self.rows - top, tile.rows)
-            part = weights + (tap * self.depth + start) * tile.width
-            upcoming = (part + taps * depth * tile.width).of(UINT8) + number * taps * depth * ahead
-            sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
-            table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
-            multiply(
-                k,
-                tile,
-                TileWork(rows, table, taps, start, depth, part, sums, turn, upcoming, ahead),
-            )
-            with k.when(k.holds(dims.equal(turn, passes - 1))), k.over(rows) as i:
-                row = k.indices.name(k.number(top + i), self.rows)
-                vectors = (
-                    panel * tile.vectors,
-                    dims.minimum((panel + 1) * tile.vectors, self.columns.steps),
-                )
-                index = (*batch, *delinearize(row, self.row_shape))
-                self.epilogue.write_row(k, index, self.columns, vectors, sums + i * tile.width)
+        passes = dims.product(grid)
+        ahead = prefetch_step(tile, tiles * coding.steps // coding.rows)
+        with k.over(passes) as turn:
+            tap, start = (at * step for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True))
+            taps, depth = dims.minimum(tap_step, self.taps - tap), dims.minimum(depth_step, self.depth - start)
+            stored = weights + coding.offset(tap * self.depth + start, tile.width)
+            following, part = (stored + coding.offset(taps * depth, tile.width)).of(UINT8), stored
+            decodes_in_tile = dims.at_most(self.rows, most_rows(tile, coding)) if coding != PLAIN else 0
+            if coding != PLAIN and decodes_in_tile != 1:
+                part = k.scratch(depth_step * tile.width, tile.dtype)
+                with k.when(~k.holds(decodes_in_tile)):
+                    expand(k, tile, coding, stored, depth, part)
+            with k.over(tiles) as number:
+                top = first + number * tile.rows
+                rows = dims.minimum(self.rows - top, tile.rows)
+                sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
+                table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
+                upcoming = following + number * taps * depth * ahead
+                work = TileWork(rows, table, taps, start, depth, part, sums, tile.width, turn, upcoming, ahead)
+                decoding = partial(multiply, k, tile, replace(work, panel=stored), coding)
+                if isinstance(decodes_in_tile, int):
+                    decoding() if decodes_in_tile else multiply(k, tile, work)
+                else:
+                    k.branch(k.holds(decodes_in_tile), decoding, partial(multiply, k, tile, work))
+                with k.when(k.holds(dims.equal(turn, passes - 1))):
+                    self._finish(batch, top, rows, panel, sums)
+
+    def _finish(self, batch: Shape, top: Dim, rows: Dim, panel: Dim, sums: Pointer) -> None:
+        k, tile = self.k, self.tile
+        vectors = panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.columns.steps)
+        with k.over(rows) as i:
+            index = (*batch, *delinearize(k.indices.name(k.number(top + i), self.rows), self.row_shape))
+            self.epilogue.write_row(k, index, self.columns, vectors, sums + i * tile.width)
 
 
 def _merge_taps(read: Reader, lhs: Value, first_tap: int) -> tuple[Shape, Dim]:
     """The taps' shape and the depth, once taps that follow each other in memory count as depth."""
     index = any_index(lhs.shape)
-    found = zero_padded_load(read(lhs, index))
-    assert found is not None
-    load, conditions = found
+    found = find_row(read, lhs, index)
+    load, conditions = found.load, found.conditions
     taps, depth = list(lhs.shape[first_tap:-1]), lhs.shape[-1]
     while taps:
         tap = index[first_tap + len(taps) - 1]

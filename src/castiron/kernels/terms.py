@@ -221,12 +221,19 @@ class Reader:
         return tuple(coordinates), lookups
 
 
-def zero_padded_load(term: Term) -> tuple[Load, Shape] | None:
-    """If `term` is a load where some conditions hold and 0 elsewhere: the load and those."""
+@dataclass(frozen=True)
+class PaddedLoad:
+    """A load where some conditions hold, and one value everywhere else."""
+
+    load: Load
     conditions: Shape = ()
-    while isinstance(term, Guarded) and isinstance(term.outside, Literal):
-        if term.outside.number != 0:
-            return None
-        conditions += term.conditions
-        term = term.inside
-    return (term, conditions) if isinstance(term, Load) else None
+    fill: Term | None = None
+
+
+def padded_load(term: Term) -> PaddedLoad | None:
+    if isinstance(term, Load):
+        return PaddedLoad(term)
+    inner = padded_load(term.inside) if isinstance(term, Guarded) else None
+    if not (isinstance(term, Guarded) and inner) or inner.fill not in (None, term.outside):
+        return None
+    return PaddedLoad(inner.load, term.conditions + inner.conditions, term.outside)

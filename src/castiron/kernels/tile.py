@@ -5,13 +5,15 @@ right one. Its sums go to a small buffer that stays in the first cache, so one c
 whole model, whatever the epilogues are.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from castiron.base.dtypes import INT64, UINT8, DType
 from castiron.codegen import Function, Module, Pointer, Target, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim
+from castiron.codegen.dot import Dot
+from castiron.kernels.codings import PLAIN, Blocks, Coding
 from castiron.kernels.tuned import POINTERS_PER_VECTOR
 
 CACHE_LINE = 64
@@ -24,6 +26,8 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    dot: Dot | None = None
+    """If set, each element of either side is a 32-bit word of small integers."""
 
     @property
     def width(self) -> int:
@@ -40,11 +44,13 @@ class Tile:
         return -(-columns // self.width) * (whole * one(self.rows) + one(rest))
 
 
-def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim) -> Tile:
-    lanes, registers = target.lanes(dtype), target.vector_registers
+def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> Tile:
+    # Without an instruction that also adds, products need registers of their own.
+    spare = 0 if dot is None or Dot.BYTES.is_available(target) else 1 + (dot is Dot.SMALL_BYTES)
+    lanes, registers = target.lanes(dtype), target.vector_registers - spare
     # One register for each sum, one for each vector of the panel, and one for the broadcast.
     tiles = [
-        Tile(dtype, min((registers - 1) // vectors - 1, POINTERS_PER_VECTOR), vectors, lanes)
+        Tile(dtype, min((registers - 1) // vectors - 1, POINTERS_PER_VECTOR), vectors, lanes, dot)
         for vectors in ((4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1))
     ]
     if not isinstance(columns, int):  # A narrow panel wastes little on whatever width comes.
@@ -66,15 +72,36 @@ class TileWork:
     depth: Val | Dim
     panel: Pointer
     sums: Pointer
+    sums_stride: Val | Dim
     accumulate: Val | Dim
     upcoming: Pointer
     """Weights that are needed next. Fetching them as the sums run hides the memory's delay."""
     upcoming_step: Val | Dim
 
 
-def multiply(fn: Function, tile: Tile, work: TileWork) -> None:
-    name = fn.module.shared(tile, lambda: _define(fn.module, tile))
+def multiply(fn: Function, tile: Tile, work: TileWork, coding: Coding = PLAIN) -> None:
+    name = fn.module.shared((tile, coding), lambda: _define(fn.module, tile, coding))
     fn.call_void(name, *vars(work).values())
+
+
+def most_rows(tile: Tile, coding: Coding) -> int:
+    """Decoding takes registers, and does not repay being repeated for many rows."""
+    return tile.rows if coding == PLAIN else 1 if isinstance(coding, Blocks) else min(tile.rows, 4)
+
+
+def expand(fn: Function, tile: Tile, coding: Coding, panel: Pointer, depth: Dim, plain: Pointer) -> None:
+    def define() -> str:
+        own = Function(fn.module)
+        source, steps, destination = own.pointer_parameter(tile.dtype), own.integer_parameter(), own.pointer_parameter(tile.dtype)
+
+        def store(step: Val, vectors: Sequence[Val]) -> None:
+            for j, vector in enumerate(vectors):
+                (destination + step * tile.width + j * tile.lanes).store(vector)
+
+        coding.run(own, source, steps, tile.vectors, tile.lanes, store)
+        return fn.module.define(own, "expand")
+
+    fn.call_void(fn.module.shared((expand, tile, coding), define), panel, depth, plain)
 
 
 def prefetch_step(tile: Tile, row_tiles: Dim) -> Dim:
@@ -82,45 +109,44 @@ def prefetch_step(tile: Tile, row_tiles: Dim) -> Dim:
     return dims.minimum(dims.ceildiv(tile.width * tile.dtype.itemsize, row_tiles), CACHE_LINE)
 
 
-def _define(module: Module, tile: Tile) -> str:
+def _define(module: Module, tile: Tile, coding: Coding) -> str:
     fn = Function(module)
     number, pointer = fn.integer_parameter, fn.pointer_parameter
     work = TileWork(
         *(number(), pointer(INT64), number(), number(), number()),
-        *(pointer(tile.dtype), pointer(tile.dtype), number(), pointer(UINT8), number()),
+        *(pointer(tile.dtype), pointer(tile.dtype), number(), number(), pointer(UINT8), number()),
     )
-    for rows in range(tile.rows, 0, -1):
+    for rows in range(most_rows(tile, coding), 0, -1):
         with fn.when(fn.number(work.rows).eq(rows)):
-            _emit_rows(fn, tile, rows, work)
+            _emit_rows(fn, tile, coding, rows, work)
             fn.ret()
     return module.define(fn, f"tile_{tile.rows}x{tile.width}")
 
 
-def _emit_rows(fn: Function, tile: Tile, rows: int, work: TileWork) -> None:
-    lanes, columns = tile.lanes, range(0, tile.width, tile.lanes)
-    zero = fn.constant(0, tile.dtype, lanes)
-    sums = {(i, j): fn.variable(zero) for i in range(rows) for j in columns}
-    place = partial(_place, work.sums, tile)
+def _emit_rows(fn: Function, tile: Tile, coding: Coding, rows: int, work: TileWork) -> None:
+    lanes, zero = tile.lanes, fn.constant(0, tile.dtype, tile.lanes)
+    sums = {(i, j): fn.variable(zero) for i in range(rows) for j in range(tile.vectors)}
+
+    def place(row: int, vector: int) -> Pointer:
+        return work.sums + fn.number(work.sums_stride) * row + vector * lanes
+
     with fn.when(fn.number(work.accumulate).ne(0)):
         for at, total in sums.items():
             total.set(place(*at).load(lanes))
-    weights, ahead = fn.variable(work.panel.address()), fn.variable(work.upcoming.address())
+    ahead = fn.variable(work.upcoming.address())
     with fn.loop(work.taps) as tap:
         addresses = work.table + tap * POINTERS_PER_VECTOR
         inputs = [addresses[i].as_pointer(tile.dtype) + work.start for i in range(rows)]
-        with fn.loop(work.depth) as step:
-            panel_row = weights.get().as_pointer(tile.dtype)
-            vectors = {j: (panel_row + j).load(lanes) for j in columns}
+
+        def step(depth: Val, vectors: Sequence[Val]) -> None:
             ahead.get().as_pointer(UINT8).prefetch(level=2)
             for i, row in enumerate(inputs):
-                activation = row[step].splat(lanes)
-                for j in columns:
-                    sums[i, j].set(activation.fma(vectors[j], sums[i, j].get()))
-            weights.add(tile.width * tile.dtype.itemsize)
+                activation = row[depth].splat(lanes)
+                for j, weights in enumerate(vectors):
+                    total = sums[i, j].get()
+                    sums[i, j].set(tile.dot.accumulate(total, activation, weights) if tile.dot else activation.fma(weights, total))
             ahead.add(work.upcoming_step)
+
+        coding.run(fn, work.panel + tap * work.depth * tile.width, work.depth, tile.vectors, lanes, step)
     for at, total in sums.items():
         place(*at).store(total.get())
-
-
-def _place(sums: Pointer, tile: Tile, row: int, column: int) -> Pointer:
-    return sums + (row * tile.width + column)

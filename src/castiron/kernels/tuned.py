@@ -13,7 +13,7 @@ from castiron.kernels import access
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
 from castiron.kernels.nest import Axis, Range
-from castiron.kernels.terms import Reader, any_index, zero_padded_load
+from castiron.kernels.terms import PaddedLoad, Reader, any_index, padded_load
 
 POINTERS_PER_VECTOR = 8
 
@@ -57,55 +57,56 @@ class Tuned(Primitive):
     """A primitive with a kernel of its own, chosen for the target.
 
     The kernel takes the addresses of its operands, which must be contiguous along their last axes.
-    The first may be padded with zeros. The result is best stored in row-major order.
+    The first may be padded. The result is best stored in row-major order.
     """
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         raise NotImplementedError
 
-    def depth(self, *operands: Value) -> Dim:
-        """How many products the plain algorithm adds up for each element of the result."""
+    def operations(self, *operands: Value) -> Dim:
+        """How many multiplies and additions the plain algorithm takes."""
         raise NotImplementedError
+
+    def _result_size(self, operands: Sequence[Value]) -> Dim:
+        return dims.product(self.infer(*(operand.type for operand in operands))[0].shape)
+
+
+def find_row(read: Reader, value: Value, index: Shape) -> PaddedLoad:
+    found = padded_load(read.in_memory(value, (*index, *[0] * (value.rank - len(index)))))
+    assert found is not None
+    return found
 
 
 def start_of_row(k: Kernel, read: Reader, value: Value, index: Shape) -> Pointer:
     """Where the row at `index`, along the last axis of an unpadded operand, is."""
-    found = zero_padded_load(read.in_memory(value, (*index, *[0] * (value.rank - len(index)))))
-    assert found is not None and not found[1]
-    return k.pointer(found[0].start) + found[0].offset
+    found = find_row(read, value, index)
+    assert not found.conditions
+    return k.pointer(found.load.start) + found.load.offset
 
 
 class PaddedRows:
-    """The addresses of the rows of an operand. A row of padding is the address of some zeros."""
+    """The addresses of the rows of an operand. All rows of padding share one."""
 
-    def __init__(
-        self, k: Kernel, read: Reader, value: Value, length: Dim, *, overshoots: bool = False
-    ) -> None:
+    def __init__(self, k: Kernel, read: Reader, value: Value, length: Dim, *, overshoots: bool = False) -> None:
         """`overshoots` allows indices past the end, which count as padding."""
         self._k, self._read, self._value, self._overshoots = k, read, value, overshoots
-        found = zero_padded_load(read(value, any_index(value.shape)))
-        assert found is not None
-        self._zeros = _zeros(k, length, value.dtype) if overshoots or found[1] else None
+        fill, self._padding = find_row(read, value, any_index(value.shape)).fill, None
+        if fill or overshoots:
+            lanes, self._padding = k.target.lanes(value.dtype), k.scratch(length, value.dtype)
+            with k.when(~k.resumed), k.loop(length, step=lanes) as at:
+                number = Evaluator(k)(fill) if fill else k.constant(0, value.dtype)
+                (self._padding + at).store(number.splat(lanes))
 
     def addresses(self, index: Shape) -> Val:
         k, value = self._k, self._value
-        found = zero_padded_load(self._read(value, (*index, *[0] * (value.rank - len(index)))))
-        assert found is not None
-        load, conditions = found
+        found = find_row(self._read, value, index)
+        conditions = found.conditions
         if self._overshoots:
             conditions += tuple(map(dims.less, index, value.shape))
-        address = k.pointer(load.start).address() + load.offset * value.dtype.itemsize
-        if self._zeros is not None:
-            address = k.holds(*conditions).select(address, self._zeros.address())
+        address = k.pointer(found.load.start).address() + found.load.offset * value.dtype.itemsize
+        if self._padding is not None:
+            address = k.holds(*conditions).select(address, self._padding.address())
         return address.splat(POINTERS_PER_VECTOR)
-
-
-def _zeros(k: Kernel, length: Dim, dtype: DType) -> Pointer:
-    lanes = k.target.lanes(dtype)
-    zeros = k.scratch(length, dtype)
-    with k.when(~k.resumed), k.loop(length, step=lanes) as at:
-        (zeros + at).store(k.constant(0, dtype, lanes))
-    return zeros
 
 
 def run_blocks(

@@ -31,15 +31,21 @@ from castiron.kernels.tuned import (
 from castiron.kernels.winograd_transforms import Transform
 
 _FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fetching the weights.
+import os
+BLOCK=int(os.environ.get('BLOCK',256))*1024
+PF=int(os.environ.get('PF',1))
 
 
-def transform_weights(weights: Array, transforms: Sequence[Transform]) -> Array:
-    """[taps..., channels, filters] as [points * channels, filters]."""
+def transform_weights(weights: Array, op: "Winograd") -> Array:
+    """[taps..., channels, filters] as [points * segments * channels, filters]."""
     matrix: Array = np.ones((1, 1))
-    for transform in transforms:
+    for transform in op.transforms:
         matrix = np.kron(matrix, transform.filter_matrix())
-    points = matrix @ weights.reshape(matrix.shape[1], -1).astype(np.float64)
-    return points.astype(FLOAT32).reshape(-1, weights.shape[-1])
+    *outer, taps, channels, filters = weights.shape
+    filled = np.zeros((*outer, op.segments * op.transforms[-1].taps, channels, filters))
+    filled[..., :taps, :, :] = weights
+    segments = filled.reshape(*outer, op.segments, -1, channels, filters).swapaxes(-3, -4)
+    return (matrix @ segments.reshape(matrix.shape[1], -1)).astype(FLOAT32).reshape(-1, filters)
 
 
 def patch_grid(
@@ -59,13 +65,15 @@ class Winograd(Tuned):
     transforms: tuple[Transform, ...]
     dilations: tuple[int, ...]
     tile: Tile
+    segments: int
+    """A long filter is cut into this many along the last axis. They count as further channels."""
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         x, _, plain = operands
         return (TensorType(x.dtype, (x.shape[0], *self.positions, plain.shape[-1])),)
 
-    def depth(self, *operands: Value) -> Dim:
-        return dims.product(operands[2].shape[:-1])
+    def operations(self, *operands: Value) -> Dim:
+        return 2 * self._result_size(operands) * dims.product(operands[2].shape[:-1])
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _WinogradKernel(k, self, operands, epilogue).launch()
@@ -86,17 +94,20 @@ class _WinogradKernel:
         self.filters = Axis(k, self.plain.shape[-1], tile.lanes)
         self.inputs = PaddedRows(k, epilogue.read, x, depth, overshoots=True)
 
-        # Odd numbers of vectors as strides spread the points over all the sets of the cache.
-        self.point_stride = (-(-depth // tile.lanes) | 1) * tile.lanes
-        self.patch_stride = self.points * self.point_stride + tile.lanes
-        patch_bytes = (self.patch_stride + self.points * tile.width) * FLOAT32.itemsize
-        fitting = k.target.private_cache_bytes // 2 // patch_bytes
-        most_tiles = -(-min(max(fitting, _FEWEST_PATCHES), _MOST_PATCHES) // tile.rows)
+        self.depth = op.segments * depth
+        self.row_stride = -(-self.depth // tile.lanes) * tile.lanes + tile.lanes * (depth % tile.lanes > 0)
+        patch_bytes = self.points * (self.row_stride + tile.width) * FLOAT32.itemsize
+        weight_bytes = dims.estimate(self.packed.size) * FLOAT32.itemsize
+        room = k.target.private_cache_bytes * 7 // 8 - weight_bytes
+        # Weights that stay in the cache need no large block to repay fetching them.
+        fitting = min(room, BLOCK) // patch_bytes if room >= 2 * tile.rows * patch_bytes else max(k.target.private_cache_bytes // 2 // patch_bytes, _FEWEST_PATCHES)
+        most_tiles = max(min(fitting, _MOST_PATCHES) // tile.rows, 1)
         tiles = dims.ceildiv(self.patches, tile.rows)
         wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), 1)
         self.block_patches = dims.clamp(dims.ceildiv(tiles, wanted), 1, most_tiles) * tile.rows
-        self.plane_stride = most_tiles * tile.rows * tile.width + tile.lanes
-        self.transformed = k.scratch(most_tiles * tile.rows * self.patch_stride, FLOAT32)
+        # Odd numbers of vectors as strides spread the points over all the sets of the cache.
+        self.point_stride, self.plane_stride = ((most_tiles * tile.rows * n // tile.lanes | 1) * tile.lanes for n in (self.row_stride, tile.width))
+        self.transformed = k.scratch(self.points * self.point_stride, FLOAT32)
         self.sums = k.scratch(self.points * self.plane_stride, FLOAT32)
         self.table = k.stack(POINTERS_PER_VECTOR, INT64)
         self.pixels = k.stack(self.points // self.sizes[-1] * POINTERS_PER_VECTOR, INT64)
@@ -106,7 +117,7 @@ class _WinogradKernel:
     def launch(self) -> Launch:
         blocks, panels = dims.ceildiv(self.patches, self.block_patches), self.packed.shape[0]
         tasks = run_blocks(self.k, blocks, panels, self._transform_block, self._compute)
-        steps = (self.patches + 4) * self.points * self.channels.extent * self.filters.steps
+        steps = (self.patches + 4) * self.points * self.depth * self.filters.steps
         return self.k.finish("winograd", tasks=tasks, cycles=steps // 2)
 
     def _count(self, block: Dim) -> Dim:
@@ -127,6 +138,9 @@ class _WinogradKernel:
         parts = zip(corner[1:], position, self.op.dilations, strict=True)
         return (corner[0], *(start + at * gap for start, at, gap in parts))
 
+    def _segment(self, corner: Shape, segment: Dim) -> Shape:
+        return (*corner[:-1], corner[-1] + segment * self.op.transforms[-1].taps * self.op.dilations[-1])
+
     def _find_pixels(self, corner: Shape) -> None:
         """Fill `pixels` with the addresses of a patch's input."""
         k = self.k
@@ -140,13 +154,13 @@ class _WinogradKernel:
 
     def _transform_block(self, block: Dim) -> None:
         k, lanes = self.k, self.op.tile.lanes
-        with k.over(self._count(block)) as patch:
-            self._find_pixels(self._corner(block, patch))
+        with k.over(self._count(block)) as patch, k.over(self.op.segments) as segment:
+            self._find_pixels(self._segment(self._corner(block, patch), segment))
             channel = self.channels.counter * lanes
 
             def store(point: Shape, value: Val) -> None:
-                at = patch * self.patch_stride + linearize(point, self.sizes) * self.point_stride
-                (self.transformed + (at + channel)).store(value)
+                row = patch * self.row_stride + segment * self.channels.extent
+                (self.transformed + (linearize(point, self.sizes) * self.point_stride + row + channel)).store(value)
 
             def transform(mask: Val | None) -> None:
                 self._each_axis(
@@ -185,11 +199,11 @@ class _WinogradKernel:
             shape[axis] = len(values)
 
     def _compute(self, block: Dim, panel: Dim) -> None:
-        k, tile, count, depth = self.k, self.op.tile, self._count(block), self.channels.extent
+        k, tile, count, depth = self.k, self.op.tile, self._count(block), self.depth
         weights = start_of_row(k, self.epilogue.read, self.packed, (panel,))
         tiles = dims.ceildiv(count, tile.rows)
         ahead = prefetch_step(tile, tiles)
-        row_bytes = self.patch_stride * FLOAT32.itemsize
+        row_bytes = self.row_stride * FLOAT32.itemsize
         first_rows = k.vector(range(POINTERS_PER_VECTOR)) * row_bytes + self.transformed.address()
         self.table.store(first_rows)
         with k.over(self.points) as point, k.over(tiles) as number:
@@ -198,10 +212,11 @@ class _WinogradKernel:
                 rows=dims.minimum(count - top, tile.rows),
                 table=self.table,
                 taps=1,
-                start=top * self.patch_stride + point * self.point_stride,
+                start=top * self.row_stride + point * self.point_stride,
                 depth=depth,
                 panel=part,
                 sums=self.sums + (point * self.plane_stride + top * tile.width),
+                sums_stride=tile.width,
                 accumulate=0,
                 upcoming=(part + depth * tile.width).of(UINT8) + number * depth * ahead,
                 upcoming_step=ahead,
@@ -245,13 +260,13 @@ class _WinogradKernel:
 
     def _convolve_plainly(self, corner: Shape, panel: Dim) -> None:
         k, tile = self.k, self.op.tile
-        self._find_pixels(corner)
         columns = dims.minimum(self.filters.extent - panel * tile.width, tile.width)
         with k.over_all((*self.outputs, columns)) as (*position, column):
             total = k.variable(k.constant(0, FLOAT32))
-            with k.over_all(self.plain.shape[:-1]) as (*tap, channel):
-                pixel = self._pixel([a + b for a, b in zip(position, tap, strict=True)])
-                weights = start_of_row(k, self.epilogue.read, self.plain, (*tap, channel))
-                weight = weights[panel * tile.width + column]
-                total.set(pixel.as_pointer(FLOAT32)[channel].fma(weight, total.get()))
+            with k.over_all(self.plain.shape[:-2]) as tap:
+                at = self._offset(corner, [a + b for a, b in zip(position, tap, strict=True)])
+                pixel = self.inputs.addresses(at).lane(0).as_pointer(FLOAT32)
+                with k.over(self.channels.extent) as channel:
+                    weights = start_of_row(k, self.epilogue.read, self.plain, (*tap, channel))
+                    total.set(pixel[channel].fma(weights[panel * tile.width + column], total.get()))
             self.results[linearize(position, self.outputs) * tile.width + column] = total.get()

@@ -8,7 +8,7 @@ from castiron.base.dtypes import is_float
 from castiron.ir import Region, Value
 from castiron.ir.primitives import Elementwise, Reduce
 from castiron.ir.rewriting import Uses, rewrite
-from castiron.passes.patterns import less_its_maximum, operands
+from castiron.ir.patterns import less_its_maximum, operands
 
 _ElementwiseRule = Callable[..., Value | None]
 _RULES: dict[str, list[_ElementwiseRule]] = {}

@@ -6,6 +6,7 @@ from castiron.base.artifact import Manifest
 from castiron.base.dtypes import Array
 from castiron.codegen import Module, Target
 from castiron.ir import Region
+from castiron.schedule.attention import select_attention
 from castiron.schedule.driver import Driver
 from castiron.schedule.fusion import fuse
 from castiron.schedule.layout import choose_layouts
@@ -23,6 +24,7 @@ class Scheduled:
 
 def schedule(graph: Region, target: Target, *, profile: bool = False) -> Scheduled:
     module = Module(target)
+    select_attention(graph, target)
     select_kernels(graph, target)
     layouts = choose_layouts(graph)
     program = lower(graph, layouts, fuse(graph), module)

@@ -124,6 +124,7 @@ class _DriverFunction(Function):
         if len(some) > _STEPS_PER_FUNCTION:
             for start in range(0, len(some), _STEPS_PER_FUNCTION):
                 self.attempt(self._driver.define_steps(some[start : start + _STEPS_PER_FUNCTION]))
+            self.indices.forget_all()
         else:
             for step in some:
                 self._step(step)
@@ -159,6 +160,7 @@ class _DriverFunction(Function):
             case steps.Branch(condition, arms):
                 self.branch(self.holds(condition), *(partial(self.run, arm) for arm in arms))
             case steps.Repeat(condition, body):
+                self.indices.forget_all()
                 with self.repeat() as leave_if:
                     leave_if(~self.holds(condition))
                     self.attempt(Support.POLL)

@@ -13,17 +13,22 @@ from castiron.ir import Node, Region, Value
 from castiron.ir import primitives as p
 from castiron.ir.primitives.elementwise import is_costly
 from castiron.kernels.tuned import Tuned
+from castiron.schedule.invariants import find_invariants
 from castiron.schedule.layout import Copy, is_generated, is_view
 
 _MOST_FUSED = 100  # Keeps registers from spilling, and recursion shallow.
 _POINTWISE = (p.Elementwise, p.Cast, p.Bitcast)
 
 
+Place = tuple[Region, bool]
+"""A region, and whether it is the part of a loop's body that runs only once."""
+
+
 @dataclass(eq=False)
 class Group:
     """One kernel: it computes a root value and writes it somewhere."""
 
-    region: Region
+    place: Place
     anchor: Value | None = None
     """The result of a tuned kernel, if the rest of the group is its epilogue."""
     views: tuple[Value, ...] = ()
@@ -38,6 +43,7 @@ class Fusion:
     groups: dict[Hashable, Group] = field(default_factory=dict)
     """By what they write: a stored value, or (node or region, i) for its i-th operand or result."""
     stored: set[Value] = field(default_factory=set)
+    invariants: set[Node] = field(default_factory=set)
 
 
 class _Mode(Enum):
@@ -68,7 +74,7 @@ def fuse(graph: Region) -> Fusion:
 
 class _Sweep:
     def __init__(self, graph: Region) -> None:
-        self.fusion = Fusion()
+        self.fusion = Fusion(invariants=find_invariants(graph))
         self._accesses: dict[Value, set[_Access]] = defaultdict(set)
         # What each value is made from, through pointwise operations:
         self._after_tuned: set[Value] = set()
@@ -95,29 +101,30 @@ class _Sweep:
                 self._uses_rows.add(value)
 
     def region(self, region: Region) -> None:
-        self._write_each(region, region.results, region)
+        self._write_each(region, region.results, (region, False))
         for node in reversed(region.nodes):
+            place = region, node in self.fusion.invariants
             for inner in node.regions:
                 self.region(inner)
             if isinstance(node.op, (p.Concat, p.Loop, p.If, p.ToDims, p.Host)):
                 self.fusion.stored.update(node.outputs)
-                self._write_each(node, node.inputs, region)
+                self._write_each(node, node.inputs, place)
             elif node.outputs:
-                self._visit(node, region)
+                self._visit(node, place)
 
-    def _write_each(self, owner: Node | Region, values: tuple[Value, ...], region: Region) -> None:
+    def _write_each(self, owner: Node | Region, values: tuple[Value, ...], place: Place) -> None:
         for position, value in enumerate(values):
-            group = self.fusion.groups[owner, position] = Group(region)
+            group = self.fusion.groups[owner, position] = Group(place)
             self._accesses[value].add(_Access(group, _Mode.ALIGNED))
 
-    def _visit(self, node: Node, region: Region) -> None:
+    def _visit(self, node: Node, place: Place) -> None:
         (value,) = node.outputs
         accesses = self._accesses.pop(value, set())
         if is_generated(value):
             return
-        if not self._inlines(value, accesses, region):
+        if not self._inlines(value, accesses, place):
             self.fusion.stored.add(value)
-            group = self.fusion.groups[value] = Group(region)
+            group = self.fusion.groups[value] = Group(place)
             accesses = {_Access(group, _Mode.ALIGNED)}
         for access in accesses:
             access.group.size += 1
@@ -126,9 +133,9 @@ class _Sweep:
             for position, operand in enumerate(node.inputs):
                 self._accesses[operand].add(_through(value, position, access))
         if isinstance(node.op, p.Scatter):
-            self._write_each(node, node.inputs[:1], region)
+            self._write_each(node, node.inputs[:1], place)
 
-    def _inlines(self, value: Value, accesses: set[_Access], region: Region) -> bool:
+    def _inlines(self, value: Value, accesses: set[_Access], place: Place) -> bool:
         assert value.node is not None
         op, first = value.node.op, next(iter(accesses), None)
         if first is None:
@@ -138,7 +145,7 @@ class _Sweep:
         group, modes = first.group, {access.mode for access in accesses}
         if any((access.group, access.views) != (group, first.views) for access in accesses):
             return False
-        if group.region is not region or group.size > _MOST_FUSED or _Mode.REPEATED in modes:
+        if group.place != place or group.size > _MOST_FUSED or _Mode.REPEATED in modes:
             return False
         if _Mode.PER_ROW in modes:
             rows = (first.views, self._reduced_along.get(value))

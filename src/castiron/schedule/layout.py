@@ -12,7 +12,7 @@ from castiron.ir import primitives as p
 from castiron.ir.primitives.views import reshape_groups
 from castiron.ir.rewriting import Uses, rewrite
 from castiron.kernels.kernel import Address, Strided
-from castiron.kernels.terms import Reader, any_index, zero_padded_load
+from castiron.kernels.terms import Reader, any_index, padded_load
 from castiron.kernels.tuned import Tuned
 
 Order = tuple[int, ...]
@@ -22,7 +22,7 @@ Order = tuple[int, ...]
 class Copy(p.View):
     """Stores its operand in row-major order.
 
-    It is dropped if the operand's last `axes` are dense already (or zeros, with `may_pad`).
+    It is dropped if the operand's last `axes` are dense already (or padding, with `may_pad`).
     """
 
     axes: int
@@ -51,8 +51,17 @@ def is_view(value: Value) -> bool:
     return bool(value.made_by(p.View)) and not value.made_by(Copy)
 
 
+def same_bytes(value: Value) -> Value:
+    """The value that `value` merely reshapes."""
+    while value.made_by(p.Reshape) or value.made_by(p.Retype):
+        (value,) = value.operands
+    return value
+
+
 class Layouts:
-    def __init__(self) -> None:
+    def __init__(self, graph: Region) -> None:
+        regions = (graph, *(region for node in graph.walk() for region in node.regions))
+        self._results = {same_bytes(value) for region in regions for value in region.results}
         # With each order, how much it matters: 2 if a tuned kernel set it, 0 if nothing did.
         self._choices: dict[Value, tuple[Order, float]] = {}
 
@@ -75,6 +84,8 @@ class Layouts:
         match value.node.op if value.node else None:
             case Tuned() | Copy():
                 return plain, 2
+            case p.Concat() if value in self._results:  # Such as a cache, which is mostly old.
+                return plain, 1
             case p.Elementwise() | p.Cast() | p.Bitcast() | p.Concat():
                 return max(map(self._choice, operands), key=lambda choice: choice[1])
             case p.Transpose(permutation):
@@ -91,9 +102,11 @@ class Layouts:
             case p.View() | p.Reduce():
                 order, weight = self._choice(operands[0])
                 return order + plain[len(order) :], weight
-            case p.Gather(addressing) if len(addressing) == value.rank:
-                if all(axis in (None, own) for own, axis in enumerate(addressing)):
-                    return self._choice(operands[0])
+            case p.Gather(addressing) if operands[0].data is None:
+                order, weight = self._choice(operands[0])
+                indexed = min(order.index(axis) for axis, own in enumerate(addressing) if own is None)
+                places = {own: order.index(axis) for axis, own in enumerate(addressing)}
+                return tuple(sorted(plain, key=lambda axis: places.get(axis, indexed))), weight
         return plain, 1
 
     def is_dense(self, value: Value, axes: int, *, may_pad: bool) -> bool:
@@ -103,10 +116,10 @@ class Layouts:
             return Strided.dense(Address(base, base.dtype), base.shape, self.order(base))
 
         index = any_index(value.shape)
-        found = zero_padded_load(Reader(storage)(value, index))
-        if found is None or (found[1] and not may_pad):
+        found = padded_load(Reader(storage)(value, index))
+        if found is None or (found.conditions and not may_pad):
             return False
-        load, conditions = found
+        load, conditions = found.load, found.conditions
         strides = Strided.dense(load.start, value.shape).strides
         return all(
             dims.coefficient(load.offset, at) == stride and at not in dims.symbols_of(conditions)
@@ -116,7 +129,7 @@ class Layouts:
 
 
 def choose_layouts(graph: Region) -> Layouts:
-    layouts = Layouts()
+    layouts = Layouts(graph)
 
     def drop_needless_copy(value: Value, _uses: Uses) -> Value | None:
         layouts.order(value)  # In graph order, so that deriving it never recurses far.

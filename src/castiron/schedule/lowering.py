@@ -13,7 +13,7 @@ from castiron.kernels.sequential import GENERATORS
 from castiron.kernels.terms import Reader
 from castiron.kernels.tuned import Epilogue, Tuned
 from castiron.schedule.fusion import Fusion
-from castiron.schedule.layout import Layouts
+from castiron.schedule.layout import Layouts, same_bytes
 from castiron.schedule.program import (
     Allocate,
     Assign,
@@ -48,13 +48,6 @@ def _bind(
     return {symbol: sizes[symbol] for symbol in symbols}
 
 
-def _same_bytes(value: Value) -> Value:
-    """The value that `value` merely reshapes."""
-    while value.made_by(p.Reshape) or value.made_by(p.Retype):
-        (value,) = value.operands
-    return value
-
-
 class _Lowering:
     def __init__(self, layouts: Layouts, fusion: Fusion, module: Module) -> None:
         self._layouts, self._fusion, self._module = layouts, fusion, module
@@ -74,22 +67,19 @@ class _Lowering:
     def region(self, region: Region, destinations: Sequence[Buffer]) -> list[Step]:
         """Steps that leave each result, in row-major order, in its destination."""
         outer, self._steps = self._steps, []
-        own = {
-            value
-            for node in region.nodes
-            if not isinstance(node.op, p.Loop)
-            for value in node.outputs
-        }
+        invariants = self._fusion.invariants
+        own = {x for node in region.nodes if not (isinstance(node.op, p.Loop) or node in invariants) for x in node.outputs}
         to_copy = []
         for position, (result, buffer) in enumerate(zip(region.results, destinations, strict=True)):
-            value = _same_bytes(result)
+            value = same_bytes(result)
             direct = (
                 value in own and value in self._fusion.stored and self._layouts.is_row_major(value)
             )
             if not direct or self._destinations.setdefault(value, buffer) is not buffer:
                 to_copy.append((position, result, buffer))
         for node in region.nodes:
-            self._node(node)
+            if node not in invariants:
+                self._node(node)
         for position, result, buffer in to_copy:
             self._fill((region, position), result, buffer)
         steps, self._steps = self._steps, outer
@@ -168,7 +158,7 @@ class _Lowering:
         computed = [anchor or root, *(x for x in reversed(read.values()) if x not in self._storage)]
         sources = tuple(dict.fromkeys(x.node.source for x in computed if x.node))
         tuned = anchor and anchor.made_by(Tuned)
-        flops = 2 * anchor.size * tuned.depth(*anchor.operands) if anchor and tuned else 0
+        flops = tuned.operations(*anchor.operands) if anchor and tuned else 0
         size = dims.total(x.size * x.dtype.itemsize for x in (root, *loaded))
         self._steps.append(Call(launch, sources, root.type, flops, size))
 
@@ -207,7 +197,7 @@ class _Lowering:
             self._fill((node, position), node.inputs[position], current[position])
             self.place(parameter, current[position])
             self.place(node.outputs[position], current[position])
-            if self._extends(joined := _same_bytes(result), parameter):
+            if self._extends(joined := same_bytes(result), parameter):
                 self._appends.add(joined)
                 self._destinations[joined] = current[position]
                 following.append(current[position])
@@ -220,12 +210,16 @@ class _Lowering:
         first = {counter: 0, op.trips: 0, running: dims.all_of(op.enter, dims.less(0, op.limit))}
         again = dims.all_of(op.proceed, dims.less(counter + 1, op.limit))
         after = {counter: counter + 1, op.trips: counter + 1, running: again}
+        outer, self._steps = self._steps, []
+        for invariant in filter(self._fusion.invariants.__contains__, body.nodes):
+            self._node(invariant)
+        once, self._steps = self._steps, outer
         steps = self.region(body, following)
         steps.append(Assign(_bind(changing, body.parameters, body.results) | after))
         steps += [Swap(a, b) for a, b in zip(current, following, strict=True) if a is not b]
         self._steps += [
             Assign(_bind(changing, body.parameters, node.inputs) | first),
-            Repeat(running, steps),
+            Branch(running, ([*once, Repeat(running, steps)], [])),
             Assign(_bind(op.symbols, node.outputs, body.parameters)),
         ]
 
@@ -234,7 +228,7 @@ class _Lowering:
         concat = value.made_by(p.Concat)
         return (
             concat is not None
-            and _same_bytes(value.operands[0]) is parameter
+            and same_bytes(value.operands[0]) is parameter
             and all(size == 1 for size in value.shape[: concat.axis])
             and self._layouts.is_row_major(value)
             and value not in self._appends

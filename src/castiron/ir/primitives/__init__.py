@@ -1,6 +1,6 @@
 """The primitives: the only operations that passes and kernels have to understand."""
 
-from castiron.ir.primitives.contraction import Conv, MatMul, Reduce
+from castiron.ir.primitives.contraction import BlockMatMul, Conv, MatMul, Reduce
 from castiron.ir.primitives.control import Check, Draw, Host, If, Loop, ToDims
 from castiron.ir.primitives.elementwise import Bitcast, Cast, Elementwise, FromDims, Iota
 from castiron.ir.primitives.indexing import Concat, Gather, Scatter
@@ -19,6 +19,7 @@ from castiron.ir.primitives.views import (
 __all__ = [
     "ArgSort",
     "Bitcast",
+    "BlockMatMul",
     "Broadcast",
     "Cast",
     "Check",

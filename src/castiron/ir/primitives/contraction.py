@@ -67,3 +67,18 @@ class Conv(Primitive):
         assert x.dtype == weights.dtype and x.shape[1] == weights.shape[1] * self.groups
         assert len(x.shape) == len(weights.shape) == len(self.positions) + 2
         return (TensorType(x.dtype, (x.shape[0], weights.shape[0], *self.positions)),)
+
+
+@dataclass(frozen=True)
+class BlockMatMul(Primitive):
+    """[rows..., k] in float32 times constant weights that stay quantised: (codes - zeros) * scales.
+
+    The codes are [n, blocks, block] unsigned numbers of `bits`; the other two are [n, blocks].
+    """
+
+    bits: int
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        lhs, codes, _, _ = operands
+        assert lhs.shape[-1] == codes.shape[1] * codes.shape[2]
+        return (TensorType(lhs.dtype, (*lhs.shape[:-1], codes.shape[0])),)

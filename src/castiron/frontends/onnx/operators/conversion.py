@@ -12,6 +12,7 @@ from castiron.frontends.onnx.operators.windows import convolution_windows
 from castiron.frontends.onnx.registry import Sizes, Type, lowers, moves
 from castiron.ir import Value
 from castiron.ops import convolution, gguf, quantisation
+from castiron.ops.dequantised import Quantised
 from castiron.ops.casting import Rounding, convert, widen
 
 
@@ -91,7 +92,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: Type = None,
 ) -> Value:
-    real = quantisation.dequantise(x, *_spread(x, axis, block_size, scale, zero))
+    real = Quantised(x, scale, zero, axis, block_size).real()
     return convert(real, scale.dtype if output_dtype is None else output_dtype)
 
 

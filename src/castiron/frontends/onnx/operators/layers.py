@@ -8,13 +8,13 @@ from castiron.base.errors import ModelError
 from castiron.frontends.onnx.operators.generators import seed_of
 from castiron.frontends.onnx.registry import Number, Site, Size, Type, lowers, moves
 from castiron.ir import Value
-from castiron.ops import arithmetic, linear, random, reduction, shapes
+from castiron.ops import arithmetic, dequantised, linear, random, reduction, shapes
 from castiron.ops.casting import convert, widen
 
 
 @lowers("MatMul")
 def matmul(a: Value, b: Value) -> Value:
-    return linear.matmul(a, b)
+    return dequantised.matmul(a, b)
 
 
 def scaled(x: Value, factor: float) -> Value:
@@ -35,7 +35,7 @@ def gemm(
 ) -> Value:
     ir.require_rank(b, 2, "the right matrix")
     a = linear.transposed(a) if trans_a and a.rank > 1 else a
-    product = linear.matmul(a, linear.transposed(b) if trans_b else b)
+    product = dequantised.matmul(a, b, transpose_b=trans_b)
     product = scaled(product, alpha)
     return (
         product

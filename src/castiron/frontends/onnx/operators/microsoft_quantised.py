@@ -234,7 +234,7 @@ def matmul_in_few_bits(
             indexing.take(each, 1, ir.narrow(groups, 0, 0, dims.minimum(k, groups.size)))
             for each in (scales, zeros)
         )
-    product = linear.matmul_in_blocks(a, codes, scales, zeros, k)
+    product = linear.matmul_in_blocks(a, codes, scales, zeros, k, bits)
     return product + bias if bias else product
 
 

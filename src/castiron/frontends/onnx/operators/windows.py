@@ -9,7 +9,7 @@ from castiron.base.errors import ModelError, OperandError
 from castiron.base.limits import MAX_DIM
 from castiron.frontends.onnx.registry import Ints, Site, Sizes, lowers, with_attributes
 from castiron.ir import Value, dims
-from castiron.ops import convolution, indexing, pooling, reduction, sampling
+from castiron.ops import convolution, dequantised, indexing, pooling, reduction, sampling
 from castiron.ops.windows import Windows
 
 AutoPad = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -72,7 +72,7 @@ def conv(
     x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any
 ) -> Value:
     windows = convolution_windows(x, weights, group, geometry)
-    return convolution.add_bias(convolution.convolve(x, weights, windows, group), bias)
+    return convolution.add_bias(dequantised.convolve(x, weights, windows, group), bias)
 
 
 @lowers("ConvTranspose")

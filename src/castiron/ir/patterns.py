@@ -1,6 +1,6 @@
 """Small questions that rules ask of the graph."""
 
-from castiron.ir import Value
+from castiron.ir.graph import Value
 from castiron.ir.primitives import Broadcast, Elementwise, Reduce, Retype
 
 

@@ -1,0 +1,40 @@
+"""Turns a square of vectors over in registers, which costs far less than gathers or scatters."""
+
+from castiron.base.dtypes import FLOAT32, DType
+from castiron.codegen import Function, Module, Pointer, Val
+from castiron.ir.dims import Dim
+
+
+def can_transpose(dtype: DType) -> bool:
+    return dtype.itemsize == FLOAT32.itemsize
+
+
+def store_transposed(
+    fn: Function, square: Pointer, destination: Pointer, stride: Val | Dim, rows: Val | Dim, columns: Val | Dim
+) -> None:
+    """Write the first `rows` by `columns` of the transpose of a dense square, one vector wide."""
+    name = fn.module.shared("transpose", lambda: _define(fn.module))
+    fn.call_void(name, square, destination, stride, rows, columns)
+
+
+def _define(module: Module) -> str:
+    fn, lanes = Function(module), module.target.lanes()
+    square, destination = fn.pointer_parameter(FLOAT32), fn.pointer_parameter(FLOAT32)
+    stride, rows, columns = (fn.integer_parameter() for _ in range(3))
+    vectors = [(square + row * lanes).load(lanes) for row in range(lanes)]
+    for level in range(lanes.bit_length() - 1):  # Each level swaps one bit of the row and the lane.
+        bit = 1 << level
+        low = [lanes + (i ^ bit) if i & bit else i for i in range(lanes)]
+        high = [lanes + i if i & bit else i ^ bit for i in range(lanes)]
+        for row in (row for row in range(lanes) if not row & bit):
+            a, b = vectors[row], vectors[row | bit]
+            vectors[row], vectors[row | bit] = a.shuffle(low, b), a.shuffle(high, b)
+
+    def store(mask: Val | None) -> None:
+        for row, vector in enumerate(vectors):
+            with fn.when(rows <= row, rare=True):
+                fn.ret()
+            (destination + stride * row).store(vector, mask)
+
+    fn.branch(columns >= lanes, lambda: store(None), lambda: store(fn.first_lanes(columns, lanes)))
+    return module.define(fn, "transpose")

@@ -1,0 +1,128 @@
+"""Recognises softmax(f(Q K)) V, whatever elementwise steps f takes, so that it is never stored."""
+
+from dataclasses import dataclass
+
+from castiron import ir
+from castiron.base.dtypes import FLOAT32
+from castiron.codegen import Target
+from castiron.ir import Region, Value, dims
+from castiron.ir import primitives as p
+from castiron.ir.patterns import is_reduction, less_its_maximum, operands, plain, unstretched
+from castiron.ir.rewriting import Uses, rewrite
+from castiron.kernels.attention import Attention, Step
+from castiron.kernels.tile import choose_tile
+from castiron.schedule.layout import contiguous
+from castiron.schedule.products import by_rows
+
+_MOST_STEPS = 8
+_FEWEST_ROWS = 4  # Fewer do not repay turning the keys over.
+
+
+@dataclass(frozen=True)
+class _Scores:
+    product: Value
+    steps: tuple[Step, ...] = ()
+    extras: tuple[Value, ...] = ()
+
+
+def select_attention(graph: Region, target: Target) -> None:
+    def select(value: Value, uses: Uses) -> Value | None:
+        if not value.made_by(p.MatMul) or value.dtype != FLOAT32:
+            return None
+        weights, zeroes_nan = _without_nan_guard(_unshaped(value.operands[0]))
+        logits = _softmax_operand(weights) if uses[weights] == (3 if zeroes_nan else 1) else None
+        scores = _scores(logits, uses, _MOST_STEPS, expected_uses=2) if logits else None
+        return scores and _fused(value, scores, target, zeroes_nan=zeroes_nan)
+
+    rewrite(graph, select)
+
+
+def _unshaped(value: Value) -> Value:
+    """Without reshapes that leave the last axis alone."""
+    while value.made_by(p.Retype) or (value.made_by(p.Reshape) and value.operands[0].shape[-1:] == value.shape[-1:]):
+        (value,) = value.operands
+    return value
+
+
+def _without_nan_guard(value: Value) -> tuple[Value, bool]:
+    """PyTorch gives a row that is wholly masked no weights, rather than NaN."""
+    match operands(value, "where"):
+        case (flag, zero, x) if ir.uniform_value(zero) == 0 and operands(flag, "not"):
+            if operands(operands(flag, "not")[0], "equal") == (x, x):
+                return x, True
+    return value, False
+
+
+def _softmax_operand(value: Value) -> Value | None:
+    axes = (value.rank - 1,)
+    match operands(value, "mul") or operands(value, "div"):
+        case (powers, total):
+            if operands(value, "mul"):
+                one, total = operands(unstretched(total), "div") or (value, value)
+                if ir.uniform_value(one) != 1:
+                    return None
+            if operands(powers, "exp") and is_reduction(total, p.Reduce("add", axes), powers):
+                return less_its_maximum(operands(powers, "exp")[0], axes)
+    return None
+
+
+def _scores(value: Value, uses: Uses, budget: int, expected_uses: int = 1) -> _Scores | None:
+    if uses[value] > expected_uses or value.dtype != FLOAT32:
+        return None
+    if (inner := _unshaped(value)) is not value:
+        return _scores(inner, uses, budget)
+    if value.made_by(p.MatMul):
+        return _Scores(value)
+    op = value.made_by(p.Elementwise)
+    for position, operand in enumerate(value.operands if op and budget else ()):
+        if op and (found := _scores(operand, uses, budget - 1)):
+            others = value.operands[:position] + value.operands[position + 1 :]
+            step = Step(op.operation, position, len(others))
+            return _Scores(found.product, (*found.steps, step), found.extras + others)
+    return None
+
+
+def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) -> Value | None:
+    (queries, turned_keys), values = scores.product.operands, result.operands[1]
+    batch, shape = turned_keys.shape[:-2], scores.product.shape
+    rows = dims.product(shape[len(batch) : -1])
+    sizes = dims.static([queries.shape[-1], values.shape[-1]])
+    same_batch = dims.product(values.shape[:-2]) == dims.product(batch)
+    if not (sizes and all(sizes) and same_batch) or dims.upper_bound(rows) < _FEWEST_ROWS or 0 in shape:
+        return None
+
+    def reshaped(x: Value, new: ir.Shape) -> Value:
+        """The sizes are known to agree, though perhaps only by checks that have passed."""
+        x = plain(x)
+        return ir.builder().retype(x, new) if x.rank == len(new) and x.shape == new else ir.builder().emit(p.Reshape(new), x)
+
+    def kernel() -> Value:
+        tiles = (choose_tile(target, FLOAT32, 24, n) for n in (dims.estimate(shape[-1]), sizes[1]))
+        matrices = (queries, ir.move_axis(turned_keys, -1, -2), reshaped(values, (*batch, shape[-1], sizes[1])))
+        extras = (x if x.shape == shape else reshaped(x, shape) for x in scores.extras)
+        op = Attention(scores.steps, zeroes_nan, *tiles)
+        return reshaped(ir.builder().emit(op, *map(contiguous, matrices), *extras), result.shape)
+
+    if dims.lower_bound(rows) >= _FEWEST_ROWS or shape[-2] == shape[-1]:
+        return kernel()
+    # With a cache of keys, one graph serves both long prompts and single tokens.
+    arms = [ir.Arm(condition) for condition in (dims.at_most(_FEWEST_ROWS, rows), dims.less(rows, _FEWEST_ROWS))]
+    results = []
+    for arm, build in zip(arms, (kernel, lambda: _for_few_rows(result, scores.product)), strict=True):
+        with arm.building():
+            results.append([ir.builder().retype(build(), result.shape)])
+    return ir.join(arms, results)[0]
+
+
+def _for_few_rows(result: Value, product: Value) -> Value:
+    """A copy of the nodes from `product` to `result`, with both products as plain loops."""
+    copies: dict[Value, Value] = {product: by_rows(*product.operands)}
+
+    def copy(value: Value, budget: int) -> Value:
+        if value not in copies and value.node and budget and not value.made_by(p.MatMul):
+            new = tuple(copy(operand, budget - 1) for operand in value.operands)
+            if new != value.operands:
+                copies[value] = ir.builder().emit(value.node.op, *new)
+        return copies.setdefault(value, value)
+
+    return by_rows(copy(result.operands[0], 4 * _MOST_STEPS), result.operands[1])
