@@ -1,5 +1,7 @@
 """Builds models from text, and compares castiron with independent references."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -110,3 +112,25 @@ def kernels_of(model, feed):
 
     variants = Variants(open_source(model), Variant(profile=True), cached=False)
     return [probe.kernel for probe in variants.for_feed(feed)[1].manifest.probes]
+
+
+def convolve(x, w, strides, dilations, pads, groups, dtype="float64"):
+    count = x.ndim - 2
+    x = np.pad(x.astype(dtype), [(0, 0), (0, 0), *zip(pads[:count], pads[count:], strict=True)])
+    spans = [(n - 1) * gap + 1 for n, gap in zip(w.shape[2:], dilations, strict=True)]
+    sizes = [
+        (n - span) // step + 1 for n, span, step in zip(x.shape[2:], spans, strides, strict=True)
+    ]
+    x = x.reshape(len(x), groups, w.shape[1], *x.shape[2:])
+    w = w.astype(dtype).reshape(groups, -1, *w.shape[1:])
+    total = 0
+    for tap in itertools.product(*map(range, w.shape[3:])):
+        parts = zip(tap, dilations, sizes, strides, strict=True)
+        window = x[
+            (
+                ...,
+                *(slice(t * gap, t * gap + (n - 1) * step + 1, step) for t, gap, n, step in parts),
+            )
+        ]
+        total = total + np.einsum("ngc...,gfc->ngf...", window, w[(..., *tap)], optimize=True)
+    return total.reshape(len(x), groups * w.shape[1], *sizes)

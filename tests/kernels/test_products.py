@@ -1,37 +1,21 @@
 """Matrix products and convolutions against float64, on awkward shapes."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import castiron
-from support import Random, assert_close_to_float64, assert_same, kernels_of, model_of, run
+from support import (
+    Random,
+    assert_close_to_float64,
+    assert_same,
+    convolve,
+    kernels_of,
+    model_of,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("each_target")
 AWKWARD = (1, 2, 7, 8, 9, 15, 16, 17, 31, 33, 63, 65, 130)
-
-
-def convolve(x, w, strides, dilations, pads, groups, dtype="float64"):
-    count = x.ndim - 2
-    x = np.pad(x.astype(dtype), [(0, 0), (0, 0), *zip(pads[:count], pads[count:], strict=True)])
-    spans = [(n - 1) * gap + 1 for n, gap in zip(w.shape[2:], dilations, strict=True)]
-    sizes = [
-        (n - span) // step + 1 for n, span, step in zip(x.shape[2:], spans, strides, strict=True)
-    ]
-    x = x.reshape(len(x), groups, w.shape[1], *x.shape[2:])
-    w = w.astype(dtype).reshape(groups, -1, *w.shape[1:])
-    total = 0
-    for tap in itertools.product(*map(range, w.shape[3:])):
-        parts = zip(tap, dilations, sizes, strides, strict=True)
-        window = x[
-            (
-                ...,
-                *(slice(t * gap, t * gap + (n - 1) * step + 1, step) for t, gap, n, step in parts),
-            )
-        ]
-        total = total + np.einsum("ngc...,gfc->ngf...", window, w[(..., *tap)], optimize=True)
-    return total.reshape(len(x), groups * w.shape[1], *sizes)
 
 
 def check_conv(random, channels, filters, taps, sizes, strides=None, dilations=None, groups=1):
@@ -144,3 +128,22 @@ def test_results_do_not_depend_on_the_number_of_threads():
     for model.threads in (1, 2, 5):
         results.append(list(model.run(feed).values()))
     assert_same(results[1:], results[:1] * 2, 0, 0)
+
+
+@pytest.mark.parametrize("size", [(32, 40), (31, 37)])
+def test_max_pool_inside_winograd(size):
+    random = Random()
+    x, w, b = random.normal((2, 64, *size)), random.normal((70, 64, 3, 3)), random.normal(70)
+    body = """c = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(c)
+        y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)"""
+    model = model_of(body, {"x": x}, w=w, b=b)
+    assert kernels_of(model, {"x": x}) == ["loops", "winograd"]
+    full = (convolve(x, w, [1, 1], [1, 1], [1] * 4, 1) + b[:, None, None]).clip(0)
+    rows, columns = (n // 2 for n in size)
+    expected = full[..., : 2 * rows, : 2 * columns].reshape(2, 70, rows, 2, columns, 2).max((3, 5))
+    assert_close_to_float64(castiron.compile(model).run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_one_filter_for_each_group(groups):
+    assert "product" not in check_conv(Random(), 17 * groups, groups, [7], [90], groups=groups)

@@ -141,9 +141,7 @@ def profile(
             {"seconds": total, "roofline_seconds": least, "kernels": list(map(vars, kernels))}
         )
         return
-    click.echo(
-        f"{total * 1e3:.4g} ms a run; {len(kernels)} kernels; roofline {least * 1e3:.4g} ms"
-    )
+    click.echo(f"{total * 1e3:.4g} ms a run; {len(kernels)} kernels; roofline {least * 1e3:.4g} ms")
     rows = (
         [
             f"{x.seconds * 1e6:.1f}",

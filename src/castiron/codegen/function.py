@@ -13,10 +13,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from castiron.base.abi import ALIGNMENT
 from castiron.base.dtypes import BOOL, INT32, INT64, DType, is_integer
 from castiron.codegen.indices import Indices
 from castiron.codegen.values import Number, Operand, Pointer, Val, literal_text, type_text
+from castiron.ir import dims
 from castiron.ir.dims import Dim, Expr, Symbol
 
 if TYPE_CHECKING:
@@ -101,10 +104,21 @@ class Function:
 
     def holds(self, *conditions: Dim) -> Val:
         """Whether all these conditions, given as dims, hold."""
-        result, *others = (self.number(condition, BOOL) for condition in conditions or (1,))
+        result, *others = map(self._truth, conditions or (1,))
         for other in others:
             result &= other
         return result
+
+    def _truth(self, condition: Dim) -> Val:
+        """A bound on consecutive lanes is a count of them, which needs no vector of indices."""
+        for margin in dims.operands_of(condition, "nonnegative"):
+            if self.indices.varying(margin) and (spacing := self.indices.spacing(margin)):
+                first, step, lanes = spacing
+                if step == -1:
+                    return self.first_lanes(dims.maximum(first + 1, 0), lanes)
+                if step == 1:
+                    return ~self.first_lanes(dims.maximum(-first, 0), lanes)
+        return self.number(condition, BOOL)
 
     def unify(self, *numbers: Number, lanes: int = 1) -> list[Val]:
         """`numbers` as values of one dtype and width."""
@@ -116,7 +130,12 @@ class Function:
 
     def first_lanes(self, count: Val | Dim, lanes: int) -> Val:
         """A mask of the lanes below `count`, which is not negative."""
-        return self.vector(range(lanes), INT32) < self.number(count).min(lanes).cast(INT32)
+        count = self.number(count).min(lanes)
+        if self.target.has_mask_registers and 8 <= lanes <= 64:
+            ones = self.call_pure("llvm.x86.bmi.bzhi.64", INT64, 1, self.constant(-1), count)
+            bits = ones.cast(np.dtype(f"i{lanes // 8}"))
+            return self.pure(BOOL, lanes, f"bitcast {bits} to {type_text(BOOL, lanes)}", bits)
+        return self.vector(range(lanes), INT32) < count.cast(INT32)
 
     def variable(self, initial: Val | Dim) -> Variable:
         value = self.number(initial)

@@ -47,8 +47,11 @@ class Indices:
             self._lane_numbers.add(symbol)
         return symbol
 
-    def counts_lanes(self, symbol: Symbol) -> bool:
-        return symbol in self._lane_numbers
+    def spacing(self, dim: Dim) -> tuple[Dim, Dim, int] | None:
+        """The first lane of a varying dim, the step to the next and the lane count, if even."""
+        lane, *others = self.varying(dim)
+        step = None if others or lane not in self._lane_numbers else dims.coefficient(dim, lane)
+        return None if step is None else (dim - step * lane, step, self._values[lane].lanes)
 
     def width(self, symbols: Iterable[Symbol]) -> int:
         """The number of lanes of whatever depends on `symbols`."""
@@ -132,7 +135,9 @@ class Indices:
             return a >> (divisor.bit_length() - 1)
         if dims.lower_bound(dividend) >= 0 and dims.lower_bound(divisor) >= 0:
             safe = b if dims.lower_bound(divisor) > 0 else b.max(1)
-            if not self._own.isdisjoint(dims.atoms_of(dividend)) and (a.lanes > 1 or b.literal is None):
+            if not self._own.isdisjoint(dims.atoms_of(dividend)) and (
+                a.lanes > 1 or b.literal is None
+            ):
                 # Exact below 2^50, as any index is. The reciprocal leaves the loop.
                 return ((a.cast(FLOAT64) + 0.5) * (1.0 / safe.cast(FLOAT64))).truncated(INT64)
             return (a.cast(UINT64) / safe.cast(UINT64)).cast(INT64)

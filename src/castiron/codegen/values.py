@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from castiron.base.dtypes import BOOL, INT32, INT64, UINT8, DType, is_float
+from castiron.base.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, is_float, value_range
 from castiron.ir.dims import Dim, Expr
 
 if TYPE_CHECKING:
@@ -164,10 +164,7 @@ class Val(Operand):
         if dtype == BOOL:
             return self.ne(0)
         if is_float(old) and not is_float(dtype):
-            wide = dtype if dtype.itemsize >= 4 else INT32
-            suffix = f"{type_suffix(wide, self.lanes)}.{type_suffix(old, self.lanes)}"
-            name = f"llvm.fpto{'s' if wide.kind == 'i' else 'u'}i.sat.{suffix}"
-            return self.fn.call_pure(name, wide, self.lanes, self).cast(dtype)
+            return self._saturated(dtype if dtype.itemsize >= 4 else INT32).cast(dtype)
         if is_float(old):
             instruction = "fpext" if dtype.itemsize > old.itemsize else "fptrunc"
         elif is_float(dtype):
@@ -180,9 +177,16 @@ class Val(Operand):
             return self.bitcast(dtype)
         return self.fn.pure(dtype, self.lanes, f"{instruction} {self} to {new}", self)
 
+    def _saturated(self, dtype: DType) -> Val:
+        """LLVM's own saturating conversion goes lane by lane."""
+        x = self.cast(FLOAT32) if self.dtype.itemsize < 4 else self
+        low, high = value_range(dtype)
+        inside = x.is_nan().select(0, x).max(low).truncated(dtype)
+        return (x >= float(high + 1)).select(high, inside)
+
     def truncated(self, dtype: DType) -> Val:
-        """A float that is known to be in range, as a signed integer."""
-        text = f"fptosi {self} to {type_text(dtype, self.lanes)}"
+        """A float that is known to be in range, as an integer."""
+        text = f"fpto{'s' if dtype.kind == 'i' else 'u'}i {self} to {type_text(dtype, self.lanes)}"
         return self.fn.pure(dtype, self.lanes, text, self)
 
     def bitcast(self, dtype: DType) -> Val:
@@ -222,6 +226,14 @@ class Val(Operand):
         other = self if other is None else other
         text = f"shufflevector {self}, {other}, {self.fn.vector(picks, INT32)}"
         return self.fn.pure(self.dtype, len(picks), text, self, other)
+
+    def by_pieces(self, lanes: int, apply: Callable[[Val, Val], Val], other: Val) -> Val:
+        """For an instruction that takes only vectors of `lanes`."""
+        if self.lanes == lanes:
+            return apply(self, other)
+        halves = range(self.lanes // 2), range(self.lanes // 2, self.lanes)
+        low, high = (self.shuffle(x).by_pieces(lanes, apply, other.shuffle(x)) for x in halves)
+        return low.shuffle(range(self.lanes), high)
 
     def fold(self, combine: Callable[[Val, Val], Val]) -> Val:
         """Combine all lanes pairwise into a scalar."""

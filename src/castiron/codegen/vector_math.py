@@ -12,6 +12,7 @@ import numpy as np
 from castiron.base.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, is_float
 from castiron.codegen.values import Val
 
+_LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.693359375  # Nine bits, so that its product with any exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_LOW = 1.2246467991473532e-16  # What math.pi lacks.
@@ -19,6 +20,7 @@ _PI_HIGH = math.floor(math.pi * 2**28) / 2**28
 _LARGEST_REDUCED_ANGLE = 2.0**22
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368736, 0.0013814558)
+_EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264726)
 _TANH_ABOVE = (1.0, 0.1337972, 0.003494036, 2.0583502e-05, 1.3319098e-08)
 _TANH_BELOW = (1.0, 0.46713033, 0.025871078, 0.0003283095, 7.762031e-07)
 _ERF_ABOVE = (1.1283791, 0.19040707, 0.052748807, 0.0037656443, 0.00028488354, 2.0500852e-06)
@@ -51,20 +53,34 @@ def _library(name: str, *operands: Val) -> Val:
 
 def _exp(x: Val) -> Val:
     x = x.max(-104.0).min(89.0)  # Past both, the result is 0 or infinite anyway.
-    shifter = 1.5 * 2**23  # Adding it rounds to an integer, which ends up in the low bits.
-    shifted = x.fma(1 / math.log(2), shifter)
-    n = shifted - shifter
-    reduced = _polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP)
+    n = (x * _LOG2_E).intrinsic("rint")
+    return _times_power_of_two(_polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP), n)
+
+
+def rough_exp(x: Val, lowest: float) -> Val:
+    """For x up to 0, and 0 below `lowest`. Its error is 2e-7 plus that of rounding x."""
+    scaled = x * _LOG2_E
+    return (x < lowest).select(0, _exp2(scaled.max(lowest * _LOG2_E)))
+
+
+def _exp2(x: Val) -> Val:
+    n = x.intrinsic("rint")
+    return _times_power_of_two(_polynomial(x - n, _EXP2), n)
+
+
+def _times_power_of_two(x: Val, n: Val) -> Val:
     fn = x.fn
-    if x.lanes == 16 and "avx512f" in fn.target.features:
-        all_lanes, rounding = fn.constant(-1, np.dtype(np.int16)), fn.constant(4, INT32)
-        scale = "llvm.x86.avx512.mask.scalef.ps.512"
-        return fn.call_pure(scale, FLOAT32, 16, reduced, n, reduced, all_lanes, rounding)
-    # In two steps, since 2^n alone may be out of range where the result is not.
-    exponent = shifted.bitcast(INT32) - int(np.float32(shifter).view(np.int32))
-    half = exponent >> 1
+    if x.lanes >= 16 and "avx512f" in fn.target.features:
+        options = fn.constant(-1, np.dtype(np.int16)), fn.constant(4, INT32)  # All lanes; as set.
+        name = "llvm.x86.avx512.mask.scalef.ps.512"
+        return x.by_pieces(16, lambda a, b: fn.call_pure(name, FLOAT32, 16, a, b, a, *options), n)
+    shifter = 1.5 * 2**23  # Adding it leaves an integer in the low bits.
+    exponent = (n + shifter).bitcast(INT32) - int(np.float32(shifter).view(np.int32))
+    half = (
+        exponent >> 1
+    )  # In two steps, since 2^n alone may be out of range where the result is not.
     first, second = (((part + 127) << 23).bitcast(FLOAT32) for part in (half, exponent - half))
-    return reduced * first * second
+    return x * first * second
 
 
 def _log(x: Val) -> Val:
@@ -91,7 +107,8 @@ def _saturating(x: Val, limit: float, above: Sequence[float], below: Sequence[fl
 def _erfc(x: Val) -> Val:
     size = x.intrinsic("fabs")
     near = size.min(4.2)
-    tail = _exp((-size).fma(size, near * _polynomial(near, _LOG_SCALED_ERFC)))
+    slope = size.fma(-_LOG2_E, _polynomial(near, [each * _LOG2_E for each in _LOG_SCALED_ERFC]))
+    tail = _exp2((size * slope).max(-200.0))
     return (x < 0.0).select(2.0 - tail, tail)
 
 

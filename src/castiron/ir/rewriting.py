@@ -6,7 +6,7 @@ from collections.abc import Callable
 from castiron.ir import dims
 from castiron.ir.building import Builder, Scope
 from castiron.ir.dims import Symbol
-from castiron.ir.graph import Region, Value
+from castiron.ir.graph import Node, Region, Value
 
 Uses = Counter[Value]
 Rule = Callable[[Value, Uses], Value | None]
@@ -17,9 +17,8 @@ def rewrite(graph: Region, rule: Rule) -> None:
     """Offer each node's result to `rule` once, operands first."""
     remove_unused(graph)
     uses = Uses(graph.results)
-    for node in graph.walk():
-        uses.update(node.inputs)
-        uses.update(value for region in node.regions for value in region.results)
+    for node in graph.nodes:
+        _acquire(node, uses)
     builder = Builder(graph)
     replacements: dict[Value, Value] = {}
 
@@ -38,12 +37,33 @@ def rewrite(graph: Region, rule: Rule) -> None:
                 if (new := rule(old, uses)) is not None:
                     replacements[old] = new = builder.retype(new, old.shape)
                     uses[new] += uses[old]
-                    uses.subtract(node.inputs)
-            uses.update(value for added in region.nodes[first_new:] for value in added.inputs)
+            # A rule may also have built nodes that it then left unused.
+            for added in reversed(region.nodes[first_new:]):
+                if added.regions or any(uses[value] for value in added.outputs):
+                    _acquire(added, uses)
+            if new is not None:
+                _release(node, uses)
         region.results = tuple(replacements.get(value, value) for value in region.results)
 
     visit(builder.scope)
     remove_unused(graph)
+
+
+def _acquire(node: Node, uses: Uses) -> None:
+    uses.update(node.inputs)
+    for region in node.regions:
+        uses.update(region.results)
+        for inner in region.nodes:
+            _acquire(inner, uses)
+
+
+def _release(node: Node, uses: Uses) -> None:
+    pending = [node]
+    while pending:
+        for value in pending.pop().inputs:
+            uses[value] -= 1
+            if not uses[value] and value.node and len(value.node.outputs) == 1:
+                pending.append(value.node)
 
 
 def remove_unused(graph: Region) -> None:

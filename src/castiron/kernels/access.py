@@ -3,24 +3,15 @@
 from castiron.base.dtypes import BOOL
 from castiron.codegen import Function, Pointer, Val
 from castiron.ir import dims
-from castiron.ir.dims import Dim, Symbol
+from castiron.ir.dims import Dim
 
-_LONGEST_SHUFFLED_STEP = 4
-
-
-def _spacing(fn: Function, offset: Dim) -> tuple[Dim, Dim, int] | None:
-    """The offset of the first lane, the step to the next and the lane count, if evenly spaced."""
-    lane, *others = fn.indices.varying(offset)
-    step = None if others or not fn.indices.counts_lanes(lane) else dims.coefficient(offset, lane)
-    return None if step is None else (offset - step * lane, step, _width(fn, lane))
-
-
-def _width(fn: Function, lane: Symbol) -> int:
-    return fn.number(lane).lanes
+LONGEST_SHUFFLED_STEP = 4
 
 
 def _has_masked_moves(fn: Function, base: Pointer) -> bool:
-    return fn.target.has_mask_registers or ("avx2" in fn.target.features and base.dtype.itemsize >= 4)
+    return fn.target.has_mask_registers or (
+        "avx2" in fn.target.features and base.dtype.itemsize >= 4
+    )
 
 
 def _spread(fn: Function, mask: Val | None, lanes: int, step: int) -> Val:
@@ -36,7 +27,7 @@ def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
     """A scalar if `offset` is the same in all lanes. At least one lane must be on."""
     if not fn.indices.varying(offset):
         return base[offset]
-    spacing = _spacing(fn, offset)
+    spacing = fn.indices.spacing(offset)
     if spacing is None:
         return base.gather(fn.number(offset), mask)
     first, step, lanes = spacing
@@ -47,7 +38,7 @@ def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
         backwards = range(lanes - 1, -1, -1)
         turned = None if mask is None else mask.shuffle(backwards)
         return (start + (1 - lanes)).load(lanes, turned).shuffle(backwards)
-    if isinstance(step, int) and 2 <= step <= _LONGEST_SHUFFLED_STEP and _has_masked_moves(fn, base):
+    if isinstance(step, int) and 2 <= step <= LONGEST_SHUFFLED_STEP and _has_masked_moves(fn, base):
         wanted = _spread(fn, mask, lanes, step)
         return start.load(wanted.lanes, wanted).shuffle(range(0, lanes * step, step))
     if dims.lower_bound(step) == 0 and dims.upper_bound(step) == 1:  # An unproved broadcast.
@@ -58,9 +49,14 @@ def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:
 def store(fn: Function, base: Pointer, offset: Dim, value: Val, mask: Val | None) -> None:
     if not fn.indices.varying(offset):  # Then there is one element: only the first lane is on.
         base[offset] = value.lane(0)
-    elif (spacing := _spacing(fn, offset)) and spacing[1] == 1:
+    elif (spacing := fn.indices.spacing(offset)) and spacing[1] == 1:
         (base + spacing[0]).store(value.splat(spacing[2]), mask)
-    elif spacing and isinstance(step := spacing[1], int) and 2 <= step <= _LONGEST_SHUFFLED_STEP and fn.target.has_mask_registers:
+    elif (
+        spacing
+        and isinstance(step := spacing[1], int)
+        and 2 <= step <= LONGEST_SHUFFLED_STEP
+        and fn.target.has_mask_registers
+    ):
         wanted = _spread(fn, mask, spacing[2], step)
         picks = [min(i // step, spacing[2] - 1) for i in range(wanted.lanes)]
         (base + spacing[0]).store(value.splat(spacing[2]).shuffle(picks), wanted)

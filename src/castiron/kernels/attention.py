@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from castiron.base.dtypes import FLOAT32, INT64, UINT8
 from castiron.codegen import Pointer, Val
-from castiron.codegen.vector_math import OPERATIONS
+from castiron.codegen.vector_math import OPERATIONS, rough_exp
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
@@ -62,13 +62,16 @@ class _AttentionKernel:
         *batch, self.count, self.depth = self.keys.shape
         self.batch, self.row_shape = tuple(batch), self.queries.shape[len(batch) : -1]
         self.rows = dims.product(self.row_shape)
-        self.columns = Axis(k, self.values.shape[-1], self.lanes)
+        self.columns = epilogue.columns(k, self.values.shape[-1], self.lanes, op.value_tile.vectors)
         self.key_panels = dims.ceildiv(self.count, op.score_tile.width)
         self.value_panels = dims.ceildiv(self.columns.extent, op.value_tile.width)
         padded = self.key_panels * op.score_tile.width
+        self.wide = self.lanes * math.gcd(op.score_tile.vectors, k.target.vector_registers // 8)
         self.stride = padded + self.lanes  # Rows a power of two apart would share cache sets.
         self.packed_keys = k.scratch(padded * self.depth, FLOAT32)
-        self.packed_values = k.scratch(self.value_panels * self.count * op.value_tile.width, FLOAT32)
+        self.packed_values = k.scratch(
+            self.value_panels * self.count * op.value_tile.width, FLOAT32
+        )
         self.scores = k.scratch(_ROWS * self.stride, FLOAT32)
         self.sums = k.stack(op.value_tile.rows * op.value_tile.width, FLOAT32)
         self.table = k.stack(_ROWS + POINTERS_PER_VECTOR, INT64)
@@ -80,8 +83,17 @@ class _AttentionKernel:
         return self.k.finish("attention", tasks=tasks, cycles=operations // (2 * self.lanes))
 
     def _pack(self, head: Dim) -> None:
-        k, lanes, read, batch = self.k, self.lanes, self.epilogue.read, delinearize(head, self.batch)
-        width, square, depth = self.op.score_tile.width, k.stack(lanes**2, FLOAT32), Axis(k, self.depth, lanes)
+        k, lanes, read, batch = (
+            self.k,
+            self.lanes,
+            self.epilogue.read,
+            delinearize(head, self.batch),
+        )
+        width, square, depth = (
+            self.op.score_tile.width,
+            k.stack(lanes**2, FLOAT32),
+            Axis(k, self.depth, lanes),
+        )
         with k.over(self.key_panels * self.op.score_tile.vectors) as group:
 
             def turn(mask: Val | None) -> None:
@@ -104,8 +116,29 @@ class _AttentionKernel:
                 place = self.packed_values + ((panel * self.count + key) * tile.width + at)
                 place.store((row + at).load(lanes, mask))
 
-    def _multiply(self, tile: Tile, rows: Dim, table: Pointer, depth: Dim, panel: Pointer, sums: Pointer, stride: Dim) -> None:
-        work = TileWork(dims.minimum(rows, tile.rows), table, 1, 0, depth, panel, sums, stride, 0, panel.of(UINT8), 0)
+    def _multiply(
+        self,
+        tile: Tile,
+        rows: Dim,
+        table: Pointer,
+        depth: Dim,
+        panel: Pointer,
+        sums: Pointer,
+        stride: Dim,
+    ) -> None:
+        work = TileWork(
+            dims.minimum(rows, tile.rows),
+            table,
+            1,
+            0,
+            depth,
+            panel,
+            sums,
+            stride,
+            0,
+            panel.of(UINT8),
+            0,
+        )
         multiply(self.k, tile, work)
 
     def _attend(self, head: Dim, block: Dim) -> None:
@@ -117,12 +150,16 @@ class _AttentionKernel:
             return (*delinearize(head, self.batch), *delinearize(whole, self.row_shape))
 
         with k.over(rows) as row:
-            self.table[row] = start_of_row(k, self.epilogue.read, self.queries, index_of(row)).address()
+            self.table[row] = start_of_row(
+                k, self.epilogue.read, self.queries, index_of(row)
+            ).address()
         tile = op.score_tile
         with k.over(self.key_panels) as panel, k.over(dims.ceildiv(rows, tile.rows)) as number:
             top, keys = number * tile.rows, self.packed_keys + panel * self.depth * tile.width
             scores = self.scores + (top * self.stride + panel * tile.width)
-            self._multiply(tile, rows - top, self.table + top, self.depth, keys, scores, self.stride)
+            self._multiply(
+                tile, rows - top, self.table + top, self.depth, keys, scores, self.stride
+            )
 
         # Each pass is a loop of its own, so that the long waits of neighbouring rows overlap.
         with k.over(rows) as row:
@@ -134,23 +171,26 @@ class _AttentionKernel:
         tile = op.value_tile
         with k.over(self.value_panels) as panel, k.over(dims.ceildiv(rows, tile.rows)) as number:
             top, values = number * tile.rows, self.packed_values + panel * self.count * tile.width
-            self._multiply(tile, rows - top, self.table + top, self.count, values, self.sums, tile.width)
-            vectors = panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.columns.steps)
+            self._multiply(
+                tile, rows - top, self.table + top, self.count, values, self.sums, tile.width
+            )
             with k.over(dims.minimum(rows - top, tile.rows)) as i:
                 sums, factor = self.sums + i * tile.width, self.factors[top + i]
                 blank = factor.is_nan() & op.zeroes_nan
                 for at in range(0, tile.width, self.lanes):
                     (sums + at).store(blank.select(0, (sums + at).load(self.lanes) * factor))
-                self.epilogue.write_row(k, index_of(top + i), self.columns, vectors, sums)
+                self.epilogue.write_row(
+                    k, index_of(top + i), self.columns, panel * tile.width, tile.width, sums
+                )
 
     def _adjust(self, row: Dim, index: Shape) -> None:
         """Apply the steps, and find the maximum."""
-        k, keys = self.k, Axis(self.k, self.count, self.lanes)
-        peak = k.variable(k.constant(-math.inf, FLOAT32, self.lanes))
+        k, keys = self.k, Axis(self.k, self.count, self.wide)
+        peak = k.variable(k.constant(-math.inf, FLOAT32, keys.lanes))
 
         def adjust(mask: Val | None) -> None:
-            place = self.scores + (row * self.stride + keys.counter * self.lanes)
-            score, evaluate = place.load(self.lanes), Evaluator(k, mask)
+            place = self.scores + (row * self.stride + keys.counter * keys.lanes)
+            score, evaluate = place.load(keys.lanes), Evaluator(k, mask)
             extras = (evaluate(self.epilogue.read(x, (*index, keys.index))) for x in self.extras)
             for step in self.op.steps:
                 arguments = [next(extras) for _ in range(step.others)]
@@ -164,12 +204,10 @@ class _AttentionKernel:
         self.peaks[row] = peak.get().fold(Val.max)
 
     def _exponentiate(self, row: Dim) -> None:
-        k, peak = self.k, self.peaks[row]
-        total = k.variable(k.constant(0, FLOAT32, self.lanes))
-        with k.loop(self.count, step=self.lanes) as at:
+        k, peak, lanes = self.k, self.peaks[row], self.wide
+        total = k.variable(k.constant(0, FLOAT32, lanes))
+        with k.loop(self.count, step=lanes) as at:
             place = self.scores + row * self.stride + at
-            shifted = place.load(self.lanes) - peak
-            weight = (shifted < _NEGLIGIBLE).select(0, OPERATIONS["exp"](shifted.max(_NEGLIGIBLE)))
-            place.store(weight)
+            place.store(weight := rough_exp(place.load(lanes) - peak, _NEGLIGIBLE))
             total.add(weight)
         self.factors[row] = 1.0 / total.get().fold(Val.__add__).max(1.0)

@@ -30,17 +30,32 @@ class Coding:
         """How many rows that takes."""
         return 1
 
-    def decode(self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer) -> None:
+    def decode(
+        self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer
+    ) -> None:
         consume(first, load(0))
 
     def offset(self, depth: Dim, width: int) -> Dim:
         return depth // self.steps * (self.rows * width)
 
-    def run(self, fn: Function, panel: Pointer, depth: Val | Dim, vectors: int, lanes: int, consume: Consumer) -> None:
+    def run(
+        self,
+        fn: Function,
+        panel: Pointer,
+        depth: Val | Dim,
+        vectors: int,
+        lanes: int,
+        consume: Consumer,
+    ) -> None:
         width, address = vectors * lanes, fn.variable(panel.address())
         with fn.loop(depth, step=self.steps) as first:
             rows = address.get().as_pointer(panel.dtype)
-            self.decode(fn, lambda row: [(rows + row * width + j * lanes).load(lanes) for j in range(vectors)], first, consume)
+            self.decode(
+                fn,
+                lambda row: [(rows + row * width + j * lanes).load(lanes) for j in range(vectors)],
+                first,
+                consume,
+            )
             address.add(self.rows * width * panel.dtype.itemsize)
 
 
@@ -57,7 +72,9 @@ class Halves(Coding):
     def steps(self) -> int:
         return 2
 
-    def decode(self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer) -> None:
+    def decode(
+        self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer
+    ) -> None:
         words = [vector.bitcast(UINT32) for vector in load(0)]
         for step in range(2):
             if self.brain:
@@ -73,7 +90,11 @@ class Halves(Coding):
         if self.brain:
             bits = panels.view(UINT32)
             return np.asarray(bits[:, 0::2] >> 16 | bits[:, 1::2]).view(FLOAT32)
-        pairs = panels.astype(FLOAT16, order="C").reshape(count, depth // 2, 2, -1, lanes).swapaxes(2, 3)
+        pairs = (
+            panels.astype(FLOAT16, order="C")
+            .reshape(count, depth // 2, 2, -1, lanes)
+            .swapaxes(2, 3)
+        )
         return pairs.reshape(count, depth // 2, 2 * width).view(FLOAT32)
 
 
@@ -93,14 +114,21 @@ class Blocks(Coding):
     def rows(self) -> int:
         return 1 + self.has_offsets + self.block * self.bits // 32
 
-    def decode(self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer) -> None:
+    def decode(
+        self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer
+    ) -> None:
         per_word, head = 32 // self.bits, 1 + self.has_offsets
         with fn.loop(self.block // per_word) as row:
             words, scales = [vector.bitcast(INT32) for vector in load(row + head)], load(0)
             offsets = load(1) if self.has_offsets else None
             for i in range(per_word):
-                codes = [(x << 32 - self.bits * (i + 1) >> 32 - self.bits).cast(FLOAT32) for x in words]
-                wide = [x.fma(scales[j], offsets[j]) if offsets else x * scales[j] for j, x in enumerate(codes)]
+                codes = [
+                    (x << 32 - self.bits * (i + 1) >> 32 - self.bits).cast(FLOAT32) for x in words
+                ]
+                wide = [
+                    x.fma(scales[j], offsets[j]) if offsets else x * scales[j]
+                    for j, x in enumerate(codes)
+                ]
                 consume(first + row * per_word + i, wide)
 
     def encode(self, codes: Array, scales: Array, zeros: Array) -> Array:
@@ -108,5 +136,8 @@ class Blocks(Coding):
         middle, per_byte = 2 ** (self.bits - 1), 8 // self.bits
         packed = sum((codes[..., i::per_byte] ^ middle) << self.bits * i for i in range(per_byte))
         heads = [scales, (middle - zeros) * scales][: 1 + self.has_offsets]
-        parts = [np.stack(heads, 2).astype(FLOAT32).view(UINT32), np.ascontiguousarray(packed).view(UINT32)]
+        parts = [
+            np.stack(heads, 2).astype(FLOAT32).view(UINT32),
+            np.ascontiguousarray(packed).view(UINT32),
+        ]
         return np.concatenate(parts, 2).reshape(len(codes), -1).T.view(FLOAT32)

@@ -37,7 +37,11 @@ class Depthwise(Tuned):
         x, weights = operands
         *line_taps, row_taps, channel_count = weights.shape
         assert isinstance(row_taps, int)
-        lanes, width, lines = k.target.lanes(weights.dtype), self.positions[-1], dims.product(line_taps)
+        lanes, width, lines = (
+            k.target.lanes(weights.dtype),
+            self.positions[-1],
+            dims.product(line_taps),
+        )
         strips = dims.ceildiv(width, _LONGEST_STRIP)
         strip = (
             -(-width // strips)
@@ -55,8 +59,13 @@ class Depthwise(Tuned):
         inputs = PaddedRows(k, epilogue.read, x, channel_count, overshoots=True)
         channels = Axis(k, channel_count, lanes)
         table = k.scratch(lines * entries, INT64)
-        results = k.scratch(strip * channels.steps * lanes, weights.dtype)
+        vectors = dims.estimate(channels.steps)
+        written = epilogue.columns(k, channel_count, lanes, vectors + vectors % 2 * (vectors > 4))
+        pitch = written.steps * written.lanes
+        results = k.scratch(strip * pitch, weights.dtype)
         grid = (x.shape[0], *self.positions[:-1], strips)
+
+        next_strip = strip * self.strides[-1] * channel_count
 
         def accumulate(mask: Val | None) -> None:
             sums = [k.variable(k.constant(0, weights.dtype, lanes)) for _ in range(strip)]
@@ -69,11 +78,12 @@ class Depthwise(Tuned):
                 factors = [(row + channel).load(lanes, mask) for row in rows]
                 for entry, column in enumerate(columns):
                     row = table[line * entries + entry].as_pointer(x.dtype)
+                    (row + (channel + next_strip)).prefetch(level=2)
                     pixel = (row + channel).load(lanes, mask).cast(weights.dtype)
                     for output, tap in users[column]:
                         sums[output].set(pixel.fma(factors[tap], sums[output].get()))
             for output, total in enumerate(sums):
-                (results + (output * channels.steps * lanes + channel)).store(total.get())
+                (results + (output * pitch + channel)).store(total.get())
 
         with k.over(dims.product(grid), k.first_task, k.end_task) as task:
             batch, *outer, number = (
@@ -94,7 +104,7 @@ class Depthwise(Tuned):
             channels.run(accumulate)
             with k.over(dims.minimum(strip, width - number * strip)) as place:
                 index = (batch, *outer, k.indices.name(k.number(number * strip + place), width))
-                row = results + place * channels.steps * lanes
-                epilogue.write_row(k, index, channels, (0, channels.steps), row)
+                row = results + place * pitch
+                epilogue.write_row(k, index, written, 0, pitch, row)
         cycles = dims.product(grid) * channels.steps * (lines * row_taps + 4) * strip
         return k.finish("depthwise", tasks=dims.product(grid), cycles=cycles)

@@ -108,6 +108,7 @@ class Evaluator:
             range(len(term.shape)),
             lambda index: [term.element(index)],
             may_vectorise=outer_lanes == 1,
+            accumulates=True,
         )
         total = _Accumulator(k, term, max(outer_lanes, nest.lanes), masked=nest.lanes > 1)
         inner = Evaluator(k, self.mask if outer_lanes > 1 else None, self)

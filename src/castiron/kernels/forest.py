@@ -1,12 +1,12 @@
 """Decision trees without branches.
 
-Many walkers, one for each pair of a row and a tree, each take one step in turn. Their loads
-overlap, and those that reach a leaf drop out of the list, so no step is wasted or mispredicted.
+A pack of walkers, each a pair of a row and a tree, steps together until all are at leaves. Their
+loads overlap, and only leaving the loop can be mispredicted.
 """
 
 from collections.abc import Sequence
 
-from castiron.base.dtypes import INT32, INT64
+from castiron.base.dtypes import INT64, UINT32
 from castiron.codegen import Val
 from castiron.codegen.vector_math import OPERATIONS
 from castiron.ir import dims
@@ -20,7 +20,8 @@ from castiron.kernels.sequential import generates
 from castiron.kernels.terms import Reader
 from castiron.kernels.tuned import start_of_row
 
-_WALKERS = 256
+_WALKERS, _PACK = 256, 16
+_STEPS_PER_TEST = 2
 _MOST_ROWS = 64  # They share a tree while it is in the first cache.
 _CYCLES_PER_WALK = 20
 
@@ -38,17 +39,19 @@ def forest(
     block = dims.clamp(count // 4, 1, _MOST_ROWS)
     row_stride, sum_stride = columns.steps * lanes, targets.steps * lanes
     copied, sums = (k.scratch(block * stride, x.dtype) for stride in (row_stride, sum_stride))
-    # A walker is its node and its number. The number also finds its row, and takes its leaf.
-    walkers, rows_of, reached = (
-        k.stack(2 * _WALKERS, INT32),
-        k.stack(_WALKERS, INT64),
-        k.stack(_WALKERS, INT32),
-    )
+    nodes, rows_of = (k.stack(_WALKERS + _PACK, dtype) for dtype in (UINT32, INT64))
 
-    def enlist(active: Val, number: Val, node: Val) -> Val:
-        reached[number.cast(INT64)] = walkers[2 * active] = node
-        walkers[2 * active + 1] = number
-        return active + (node >= 0).cast(INT64)
+    def walk(first: Val) -> None:
+        with k.repeat() as leave_if:
+            furthest = k.constant(0, UINT32)
+            for walker in range(_PACK):
+                node, row = (nodes + first)[walker], (rows_of + first)[walker].as_pointer(x.dtype)
+                for _ in range(_STEPS_PER_TEST):
+                    link = links + node.cast(INT64) * 3
+                    passes = row[link[0].cast(INT64)] <= thresholds[node.cast(INT64)]
+                    node = (link + 1)[(~passes).cast(INT64)].cast(UINT32)
+                (nodes + first)[walker], furthest = node, furthest.max(node)
+            leave_if(furthest.cast(INT64) < operands[4].shape[0])
 
     with k.over(dims.ceildiv(count, block), k.first_task, k.end_task) as task:
         rows = dims.minimum(count - task * block, block)
@@ -64,24 +67,20 @@ def forest(
 
         group = k.number(_WALKERS // rows)
         with k.loop(tree_count, step=group) as first:
-            last, active = (first + group).min(tree_count), k.variable(0)
+            last = (first + group).min(tree_count)
             with k.loop(last, first) as tree, k.loop(rows) as i:
                 number = (tree - first) * rows + i
-                rows_of[number] = (copied + i * row_stride).address()
-                active.set(enlist(active.get(), number.cast(INT32), trees[2 * tree]))
-            with k.repeat() as leave_if:
-                before = active.get()
-                leave_if(before.eq(0))
-                active.set(0)
-                with k.loop(before) as i:
-                    node, number = walkers[2 * i].cast(INT64), walkers[2 * i + 1]
-                    feature = rows_of[number.cast(INT64)].as_pointer(x.dtype)[
-                        links[3 * node].cast(INT64)
-                    ]
-                    side = (feature <= thresholds[node]).cast(INT64)
-                    active.set(enlist(active.get(), number, links[3 * node + 2 - side]))
+                nodes[number], rows_of[number] = (
+                    trees[2 * tree].cast(UINT32),
+                    (copied + i * row_stride).address(),
+                )
+            walkers = (last - first) * rows
+            (nodes + walkers).store(k.constant(0, UINT32, _PACK))
+            (rows_of + walkers).store(copied.address().splat(_PACK))
+            with k.loop(walkers, step=_PACK) as pack:
+                walk(pack)
             with k.loop(last, first) as tree, k.loop(rows) as i:
-                source = weights + (~reached[(tree - first) * rows + i]).cast(INT64) * width
+                source = weights + nodes[(tree - first) * rows + i].cast(INT64) * width
                 total = (
                     sums
                     + i * sum_stride

@@ -1,5 +1,6 @@
 """Plans and writes a nest of loops: which axes merge, and which one runs along the vector."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,11 +8,13 @@ from castiron.codegen import Function, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.primitives.elementwise import is_costly
-from castiron.ir.primitives.views import delinearize
+from castiron.ir.primitives.views import delinearize, linearize
+from castiron.kernels.access import LONGEST_SHUFFLED_STEP
 from castiron.kernels.terms import Compute, Guarded, Load, Lookup, Reduction, Term, any_index
 
 Range = tuple[Val | Dim, Val | Dim]
 _CYCLES_TO_TRANSPOSE = 40
+_MOST_WIDENED_TERMS = 40
 
 
 class Axis:
@@ -59,6 +62,7 @@ class BlockedAxis(Axis):
     def run(self, body: Callable[[Val | None], None], part: Range | None = None) -> None:
         def run_block(_: Val | None) -> None:
             length = dims.minimum(self._whole - self.counter * self._block, self._block)
+            length = self._whole if self.steps == 1 else length
             with self._fn.loop(length) as within:
                 self._fn.indices.bind(self.within, within)
                 body(None)
@@ -101,10 +105,22 @@ class Nest:
         *,
         may_vectorise: bool = True,
         may_transpose: bool = False,
+        accumulates: bool = False,
     ) -> None:
         """With `may_transpose` the last term is the destination, and is dense along the last axis."""
+        factors = _factorise(shape, terms_at)
+        starts = list(itertools.accumulate(map(len, factors), initial=0))
+
+        def joined(index: Shape) -> Shape:
+            return tuple(
+                linearize(index[at : at + len(sizes)], sizes)
+                for at, sizes in zip(starts, factors, strict=False)
+            )
+
+        shape = tuple(size for sizes in factors for size in sizes)
+        order = [part for axis in order for part in range(starts[axis], starts[axis + 1])]
         probe = any_index(shape)
-        roots = terms_at(probe)
+        roots = terms_at(joined(probe))
         runs = _merge(shape, order, probe, roots)
         options = [_Option(None, 1, sum(_cost(fn, root, None, 1) for root in roots))]
         transposes = may_transpose and not any(run.is_row for run in runs)
@@ -118,6 +134,12 @@ class Nest:
             options.append(_Option(run, lanes, sum(_cost(fn, root, run, lanes) for root in roots)))
         best = min(reversed(options), key=lambda x: x.cycles)  # Of equals, the one furthest inside.
         self.cycles_per_element, lanes = best.cycles, best.lanes
+        if (
+            best.run
+            and not best.transposed
+            and _gains_from_width(roots, best.run, lanes, accumulates)
+        ):
+            lanes *= fn.target.vector_registers // 8
         self.axes = [Axis(fn, run.extent, lanes if run is best.run else 1) for run in runs]
         if best.transposed:
             self.axes[-1] = BlockedAxis(fn, runs[-1].extent, lanes)
@@ -127,7 +149,23 @@ class Nest:
         for run, axis in zip(runs, self.axes, strict=True):
             sizes = [shape[member] for member in run.axes]
             index |= zip(run.axes, delinearize(axis.index, sizes), strict=True)
-        self.index = tuple(index.get(axis, 0) for axis in range(len(shape)))
+        self.index = joined(tuple(index.get(axis, 0) for axis in range(len(shape))))
+
+
+def _factorise(shape: Shape, terms_at: Callable[[Shape], Sequence[Term]]) -> list[Shape]:
+    """Each axis as the axes that a reshape has merged into it, so that no index needs dividing."""
+    probe = any_index(shape)
+    used = {dim for root in terms_at(probe) for term in root.walk() for dim in term.own_dims()}
+    quotients = {dims.operands_of(atom, "floordiv") for dim in used for atom in dims.atoms_of(dim)}
+    factors: list[Shape] = []
+    for at, size in zip(probe, shape, strict=True):
+        sizes: Shape = (size,)
+        divisors = (pair[1] for pair in quotients if pair and pair[0] == at)
+        for divisor in sorted(divisors, key=lambda dim: (-dims.estimate(dim), str(dim))):
+            if (outer := dims.floordiv(sizes[-1], divisor)) * divisor == sizes[-1]:
+                sizes = (*sizes[:-1], outer, divisor)
+        factors.append(sizes)
+    return factors
 
 
 def _merge(shape: Shape, order: Sequence[int], probe: Shape, roots: Sequence[Term]) -> list[_Run]:
@@ -157,9 +195,31 @@ def _continues(dim: Dim, outer: Symbol, inner: Symbol, inner_extent: Dim) -> boo
     return dims.coefficient(dim, outer) == step * inner_extent
 
 
+def _gains_from_width(roots: Sequence[Term], run: _Run, lanes: int, accumulates: bool) -> bool:
+    """Whether chains of dependent operations would leave the CPU waiting, on a long, dense axis."""
+    terms = [term for root in roots for term in root.walk() if run.innermost in term.symbols]
+    chained = accumulates or any(
+        isinstance(t, Reduction) or (isinstance(t, Compute) and is_costly(t.op)) for t in terms
+    )
+    dense = all(
+        isinstance(t, Compute | Reduction)
+        or (isinstance(t, Load) and dims.coefficient(t.offset, run.innermost) == 1)
+        for t in terms
+    )
+    long = (
+        run.extent >= 12 * lanes
+        if isinstance(run.extent, int)
+        else dims.estimate(run.extent) > 64 * lanes
+    )
+    return chained and dense and long and len(terms) < _MOST_WIDENED_TERMS
+
+
 def _is_dense(destination: Term, outer: _Run, inner: _Run) -> bool:
     (offset,) = destination.own_dims()
-    return dims.coefficient(offset, inner.innermost) == 1 and dims.coefficient(offset, outer.innermost) is not None
+    return (
+        dims.coefficient(offset, inner.innermost) == 1
+        and dims.coefficient(offset, outer.innermost) is not None
+    )
 
 
 def _used(run: _Run, lanes: int) -> float:
@@ -185,7 +245,13 @@ def _cost(fn: Function, root: Term, run: _Run | None, lanes: int) -> float:
             cycles += _reduction_cost(fn, term, run, lanes) / vectors_per_element
         elif isinstance(term, Load):
             jumps = not scattered.isdisjoint(term.symbols) or _jumps(term.offset, symbol, lanes)
-            cycles += 2 * lanes if jumps else 0.5
+            step = (
+                dims.coefficient(term.offset, symbol)
+                if symbol is not None and scattered.isdisjoint(term.symbols)
+                else None
+            )
+            shuffled = isinstance(step, int) and 1 < step <= LONGEST_SHUFFLED_STEP
+            cycles += 6 if shuffled else 2 * lanes if jumps else 0.5
         elif isinstance(term, Compute):
             cycles += 5 if is_costly(term.op) else 0.5
         elif isinstance(term, Guarded):

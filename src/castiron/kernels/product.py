@@ -6,14 +6,13 @@ from functools import partial
 
 from castiron import ir
 from castiron.base.dtypes import INT64, UINT8
+from castiron.codegen import Pointer
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize
-from castiron.codegen import Pointer
 from castiron.kernels.codings import PLAIN, Coding
 from castiron.kernels.kernel import Kernel, Launch
-from castiron.kernels.nest import Axis
 from castiron.kernels.terms import Reader, any_index
 from castiron.kernels.tile import Tile, TileWork, expand, most_rows, multiply, prefetch_step
 from castiron.kernels.tuned import (
@@ -54,7 +53,9 @@ class Product(Tuned):
         return (TensorType(self.tile.dtype, (*lhs.shape[: -1 - self.tap_rank], self.columns)),)
 
     def operations(self, *operands: Value) -> Dim:
-        return 2 * self._result_size(operands) * dims.product(operands[0].shape[-1 - self.tap_rank :])
+        return (
+            2 * self._result_size(operands) * dims.product(operands[0].shape[-1 - self.tap_rank :])
+        )
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _ProductKernel(k, self, *operands, epilogue=epilogue).launch()
@@ -71,7 +72,7 @@ class _ProductKernel:
         self.tap_shape, elements = _merge_taps(epilogue.read, lhs, first_tap)
         self.depth, self.coding = elements // (op.tile.dot.group if op.tile.dot else 1), op.coding
         self.rows, self.taps = dims.product(self.row_shape), dims.product(self.tap_shape)
-        self.columns = Axis(k, op.columns, op.tile.lanes)
+        self.columns = epilogue.columns(k, op.columns, op.tile.lanes, op.tile.vectors)
         self.inputs = PaddedRows(k, epilogue.read, lhs, elements)
 
         # Neighbouring windows overlap, so further taps add little to a block's footprint.
@@ -128,11 +129,19 @@ class _ProductKernel:
         passes = dims.product(grid)
         ahead = prefetch_step(tile, tiles * coding.steps // coding.rows)
         with k.over(passes) as turn:
-            tap, start = (at * step for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True))
-            taps, depth = dims.minimum(tap_step, self.taps - tap), dims.minimum(depth_step, self.depth - start)
+            tap, start = (
+                at * step
+                for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True)
+            )
+            taps, depth = (
+                dims.minimum(tap_step, self.taps - tap),
+                dims.minimum(depth_step, self.depth - start),
+            )
             stored = weights + coding.offset(tap * self.depth + start, tile.width)
             following, part = (stored + coding.offset(taps * depth, tile.width)).of(UINT8), stored
-            decodes_in_tile = dims.at_most(self.rows, most_rows(tile, coding)) if coding != PLAIN else 0
+            decodes_in_tile = (
+                dims.at_most(self.rows, most_rows(tile, coding)) if coding != PLAIN else 0
+            )
             if coding != PLAIN and decodes_in_tile != 1:
                 part = k.scratch(depth_step * tile.width, tile.dtype)
                 with k.when(~k.holds(decodes_in_tile)):
@@ -143,7 +152,9 @@ class _ProductKernel:
                 sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
                 table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
                 upcoming = following + number * taps * depth * ahead
-                work = TileWork(rows, table, taps, start, depth, part, sums, tile.width, turn, upcoming, ahead)
+                work = TileWork(
+                    rows, table, taps, start, depth, part, sums, tile.width, turn, upcoming, ahead
+                )
                 decoding = partial(multiply, k, tile, replace(work, panel=stored), coding)
                 if isinstance(decodes_in_tile, int):
                     decoding() if decodes_in_tile else multiply(k, tile, work)
@@ -154,10 +165,14 @@ class _ProductKernel:
 
     def _finish(self, batch: Shape, top: Dim, rows: Dim, panel: Dim, sums: Pointer) -> None:
         k, tile = self.k, self.tile
-        vectors = panel * tile.vectors, dims.minimum((panel + 1) * tile.vectors, self.columns.steps)
         with k.over(rows) as i:
-            index = (*batch, *delinearize(k.indices.name(k.number(top + i), self.rows), self.row_shape))
-            self.epilogue.write_row(k, index, self.columns, vectors, sums + i * tile.width)
+            index = (
+                *batch,
+                *delinearize(k.indices.name(k.number(top + i), self.rows), self.row_shape),
+            )
+            self.epilogue.write_row(
+                k, index, self.columns, panel * tile.width, tile.width, sums + i * tile.width
+            )
 
 
 def _merge_taps(read: Reader, lhs: Value, first_tap: int) -> tuple[Shape, Dim]:

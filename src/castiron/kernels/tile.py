@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 from castiron.base.dtypes import INT64, UINT8, DType
 from castiron.codegen import Function, Module, Pointer, Target, Val
+from castiron.codegen.dot import Dot
 from castiron.ir import dims
 from castiron.ir.dims import Dim
-from castiron.codegen.dot import Dot
 from castiron.kernels.codings import PLAIN, Blocks, Coding
-from castiron.kernels.tuned import POINTERS_PER_VECTOR
+from castiron.kernels.tuned import CACHE_LINE, POINTERS_PER_VECTOR
 
-CACHE_LINE = 64
 _SUMS_IN_FLIGHT = 8  # Two multipliers, each four cycles deep.
 
 
@@ -44,7 +43,9 @@ class Tile:
         return -(-columns // self.width) * (whole * one(self.rows) + one(rest))
 
 
-def choose_tile(target: Target, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None) -> Tile:
+def choose_tile(
+    target: Target, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None
+) -> Tile:
     # Without an instruction that also adds, products need registers of their own.
     spare = 0 if dot is None or Dot.BYTES.is_available(target) else 1 + (dot is Dot.SMALL_BYTES)
     lanes, registers = target.lanes(dtype), target.vector_registers - spare
@@ -89,10 +90,16 @@ def most_rows(tile: Tile, coding: Coding) -> int:
     return tile.rows if coding == PLAIN else 1 if isinstance(coding, Blocks) else min(tile.rows, 4)
 
 
-def expand(fn: Function, tile: Tile, coding: Coding, panel: Pointer, depth: Dim, plain: Pointer) -> None:
+def expand(
+    fn: Function, tile: Tile, coding: Coding, panel: Pointer, depth: Dim, plain: Pointer
+) -> None:
     def define() -> str:
         own = Function(fn.module)
-        source, steps, destination = own.pointer_parameter(tile.dtype), own.integer_parameter(), own.pointer_parameter(tile.dtype)
+        source, steps, destination = (
+            own.pointer_parameter(tile.dtype),
+            own.integer_parameter(),
+            own.pointer_parameter(tile.dtype),
+        )
 
         def store(step: Val, vectors: Sequence[Val]) -> None:
             for j, vector in enumerate(vectors):
@@ -139,14 +146,21 @@ def _emit_rows(fn: Function, tile: Tile, coding: Coding, rows: int, work: TileWo
         inputs = [addresses[i].as_pointer(tile.dtype) + work.start for i in range(rows)]
 
         def step(depth: Val, vectors: Sequence[Val]) -> None:
-            ahead.get().as_pointer(UINT8).prefetch(level=2)
+            if rows > 2:  # Fewer already read as fast as the memory can go.
+                ahead.get().as_pointer(UINT8).prefetch(level=2)
             for i, row in enumerate(inputs):
                 activation = row[depth].splat(lanes)
                 for j, weights in enumerate(vectors):
                     total = sums[i, j].get()
-                    sums[i, j].set(tile.dot.accumulate(total, activation, weights) if tile.dot else activation.fma(weights, total))
+                    sums[i, j].set(
+                        tile.dot.accumulate(total, activation, weights)
+                        if tile.dot
+                        else activation.fma(weights, total)
+                    )
             ahead.add(work.upcoming_step)
 
-        coding.run(fn, work.panel + tap * work.depth * tile.width, work.depth, tile.vectors, lanes, step)
+        coding.run(
+            fn, work.panel + tap * work.depth * tile.width, work.depth, tile.vectors, lanes, step
+        )
     for at, total in sums.items():
         place(*at).store(total.get())

@@ -4,15 +4,34 @@ from castiron.base.dtypes import FLOAT32, DType
 from castiron.codegen import Function, Module, Pointer, Val
 from castiron.ir.dims import Dim
 
+_MOST_INTERLEAVED = 4  # Such as the colours of an image.
+
 
 def can_transpose(dtype: DType) -> bool:
     return dtype.itemsize == FLOAT32.itemsize
 
 
 def store_transposed(
-    fn: Function, square: Pointer, destination: Pointer, stride: Val | Dim, rows: Val | Dim, columns: Val | Dim
+    fn: Function,
+    square: Pointer,
+    destination: Pointer,
+    stride: Val | Dim,
+    rows: Val | Dim,
+    columns: Val | Dim,
 ) -> None:
     """Write the first `rows` by `columns` of the transpose of a dense square, one vector wide."""
+    if (
+        isinstance(columns, int)
+        and isinstance(stride, int)
+        and stride == columns <= _MOST_INTERLEAVED
+    ):
+        lanes = fn.target.lanes()
+        whole = square.load(lanes * _MOST_INTERLEAVED)
+        for part in range(0, lanes * columns, lanes):
+            picks = [i % columns * lanes + i // columns for i in range(part, part + lanes)]
+            mask = fn.first_lanes((fn.number(rows) * columns - part).max(0), lanes)
+            (destination + part).store(whole.shuffle(picks), mask)
+        return
     name = fn.module.shared("transpose", lambda: _define(fn.module))
     fn.call_void(name, square, destination, stride, rows, columns)
 

@@ -1,21 +1,24 @@
 """What the tuned kernels share: how they are declared, read their input and finish their output."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from castiron.base.dtypes import DType
 from castiron.codegen import Pointer, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import Primitive, Value
 from castiron.ir.primitives import View
+from castiron.ir.primitives.elementwise import is_costly
 from castiron.kernels import access
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
-from castiron.kernels.nest import Axis, Range
-from castiron.kernels.terms import PaddedLoad, Reader, any_index, padded_load
+from castiron.kernels.nest import Axis
+from castiron.kernels.terms import Compute, PaddedLoad, Reader, any_index, padded_load
 
+CACHE_LINE = 64
 POINTERS_PER_VECTOR = 8
+_LONG_CHAIN = 6
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,29 @@ class Epilogue:
             k, k.pointer(self.destination.start), self.destination.offset(index), value_out, mask
         )
 
-    def write_row(self, k: Kernel, index: Shape, columns: Axis, part: Range, row: Pointer) -> None:
-        """Write some vectors along the last axis. `row` holds them, from the first of `part` on."""
-        start = row + k.number(part[0]) * -columns.lanes
+    def columns(self, k: Kernel, count: Dim, lanes: int, vectors: int) -> Axis:
+        """The axis for `write_row`, where rows come in pieces of `vectors`.
+
+        A long chain of operations leaves the CPU waiting, unless several vectors go through at once.
+        """
+        terms = self.read(self.root, any_index(self.root.shape)).walk()
+        length = sum(10 if is_costly(t.op) else 1 for t in terms if isinstance(t, Compute))
+        most = k.target.vector_registers // 8 if length >= _LONG_CHAIN else 1
+        return Axis(k, count, lanes * math.gcd(vectors, most))
+
+    def write_row(
+        self, k: Kernel, index: Shape, columns: Axis, first: Dim, width: Dim, row: Pointer
+    ) -> None:
+        """Write up to `width` results along the last axis, from `first` on."""
+        start = first // columns.lanes
 
         def write_vector(mask: Val | None) -> None:
-            result = (start + columns.counter * columns.lanes).load(columns.lanes)
+            result = (row + (columns.counter * columns.lanes - first)).load(columns.lanes)
             self.write(k, (*index, columns.index), result, mask)
 
-        columns.run(write_vector, part)
+        columns.run(
+            write_vector, (start, dims.minimum(start + width // columns.lanes, columns.steps))
+        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +104,9 @@ def start_of_row(k: Kernel, read: Reader, value: Value, index: Shape) -> Pointer
 class PaddedRows:
     """The addresses of the rows of an operand. All rows of padding share one."""
 
-    def __init__(self, k: Kernel, read: Reader, value: Value, length: Dim, *, overshoots: bool = False) -> None:
+    def __init__(
+        self, k: Kernel, read: Reader, value: Value, length: Dim, *, overshoots: bool = False
+    ) -> None:
         """`overshoots` allows indices past the end, which count as padding."""
         self._k, self._read, self._value, self._overshoots = k, read, value, overshoots
         fill, self._padding = find_row(read, value, any_index(value.shape)).fill, None

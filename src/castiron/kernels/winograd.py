@@ -5,6 +5,7 @@ small matrix product for each point of the transform, and transforms the sums ba
 stays in the core's own cache.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 
 from castiron.base.dtypes import FLOAT32, INT64, UINT8, Array
 from castiron.codegen import Val
+from castiron.codegen.vector_math import OPERATIONS
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
@@ -21,6 +23,7 @@ from castiron.kernels.kernel import Kernel, Launch
 from castiron.kernels.nest import Axis
 from castiron.kernels.tile import Tile, TileWork, multiply, prefetch_step
 from castiron.kernels.tuned import (
+    CACHE_LINE,
     POINTERS_PER_VECTOR,
     Epilogue,
     PaddedRows,
@@ -31,9 +34,7 @@ from castiron.kernels.tuned import (
 from castiron.kernels.winograd_transforms import Transform
 
 _FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fetching the weights.
-import os
-BLOCK=int(os.environ.get('BLOCK',256))*1024
-PF=int(os.environ.get('PF',1))
+_SMALL_BLOCK_BYTES = 2**17
 
 
 def transform_weights(weights: Array, op: "Winograd") -> Array:
@@ -67,13 +68,20 @@ class Winograd(Tuned):
     tile: Tile
     segments: int
     """A long filter is cut into this many along the last axis. They count as further channels."""
+    pooled: bool = False
+    """Whether it gives the maximum of each window of two on every axis."""
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         x, _, plain = operands
-        return (TensorType(x.dtype, (x.shape[0], *self.positions, plain.shape[-1])),)
+        return (
+            TensorType(
+                x.dtype,
+                (x.shape[0], *(n // (1 + self.pooled) for n in self.positions), plain.shape[-1]),
+            ),
+        )
 
     def operations(self, *operands: Value) -> Dim:
-        return 2 * self._result_size(operands) * dims.product(operands[2].shape[:-1])
+        return 2 * operands[0].shape[0] * dims.product(self.positions) * operands[2].size
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         return _WinogradKernel(k, self, operands, epilogue).launch()
@@ -91,22 +99,29 @@ class _WinogradKernel:
         self.grid = (x.shape[0], *patch_grid(op.positions, op.transforms, op.dilations))
         self.patches = dims.product(self.grid)
         self.channels = Axis(k, depth, tile.lanes)
-        self.filters = Axis(k, self.plain.shape[-1], tile.lanes)
+        self.filters = epilogue.columns(k, self.plain.shape[-1], tile.lanes, tile.vectors)
         self.inputs = PaddedRows(k, epilogue.read, x, depth, overshoots=True)
 
         self.depth = op.segments * depth
-        self.row_stride = -(-self.depth // tile.lanes) * tile.lanes + tile.lanes * (depth % tile.lanes > 0)
+        self.row_stride = -(-self.depth // tile.lanes) * tile.lanes + tile.lanes * (
+            depth % tile.lanes > 0
+        )
         patch_bytes = self.points * (self.row_stride + tile.width) * FLOAT32.itemsize
         weight_bytes = dims.estimate(self.packed.size) * FLOAT32.itemsize
         room = k.target.private_cache_bytes * 7 // 8 - weight_bytes
-        # Weights that stay in the cache need no large block to repay fetching them.
-        fitting = min(room, BLOCK) // patch_bytes if room >= 2 * tile.rows * patch_bytes else max(k.target.private_cache_bytes // 2 // patch_bytes, _FEWEST_PATCHES)
+        self.weights_stay = room >= 2 * tile.rows * patch_bytes
+        fitting = max(k.target.private_cache_bytes // 2 // patch_bytes, _FEWEST_PATCHES)
+        if self.weights_stay:  # In the cache, so they need no large block to repay fetching them.
+            fitting = min(room, _SMALL_BLOCK_BYTES) // patch_bytes
         most_tiles = max(min(fitting, _MOST_PATCHES) // tile.rows, 1)
         tiles = dims.ceildiv(self.patches, tile.rows)
         wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), 1)
         self.block_patches = dims.clamp(dims.ceildiv(tiles, wanted), 1, most_tiles) * tile.rows
         # Odd numbers of vectors as strides spread the points over all the sets of the cache.
-        self.point_stride, self.plane_stride = ((most_tiles * tile.rows * n // tile.lanes | 1) * tile.lanes for n in (self.row_stride, tile.width))
+        self.point_stride, self.plane_stride = (
+            (most_tiles * tile.rows * n // tile.lanes | 1) * tile.lanes
+            for n in (self.row_stride, tile.width)
+        )
         self.transformed = k.scratch(self.points * self.point_stride, FLOAT32)
         self.sums = k.scratch(self.points * self.plane_stride, FLOAT32)
         self.table = k.stack(POINTERS_PER_VECTOR, INT64)
@@ -117,7 +132,7 @@ class _WinogradKernel:
     def launch(self) -> Launch:
         blocks, panels = dims.ceildiv(self.patches, self.block_patches), self.packed.shape[0]
         tasks = run_blocks(self.k, blocks, panels, self._transform_block, self._compute)
-        steps = (self.patches + 4) * self.points * self.depth * self.filters.steps
+        steps = (self.patches + 4) * self.points * self.depth * panels * self.op.tile.vectors
         return self.k.finish("winograd", tasks=tasks, cycles=steps // 2)
 
     def _count(self, block: Dim) -> Dim:
@@ -139,7 +154,10 @@ class _WinogradKernel:
         return (corner[0], *(start + at * gap for start, at, gap in parts))
 
     def _segment(self, corner: Shape, segment: Dim) -> Shape:
-        return (*corner[:-1], corner[-1] + segment * self.op.transforms[-1].taps * self.op.dilations[-1])
+        return (
+            *corner[:-1],
+            corner[-1] + segment * self.op.transforms[-1].taps * self.op.dilations[-1],
+        )
 
     def _find_pixels(self, corner: Shape) -> None:
         """Fill `pixels` with the addresses of a patch's input."""
@@ -160,7 +178,10 @@ class _WinogradKernel:
 
             def store(point: Shape, value: Val) -> None:
                 row = patch * self.row_stride + segment * self.channels.extent
-                (self.transformed + (linearize(point, self.sizes) * self.point_stride + row + channel)).store(value)
+                (
+                    self.transformed
+                    + (linearize(point, self.sizes) * self.point_stride + row + channel)
+                ).store(value)
 
             def transform(mask: Val | None) -> None:
                 self._each_axis(
@@ -206,8 +227,20 @@ class _WinogradKernel:
         row_bytes = self.row_stride * FLOAT32.itemsize
         first_rows = k.vector(range(POINTERS_PER_VECTOR)) * row_bytes + self.transformed.address()
         self.table.store(first_rows)
+        if self.weights_stay:  # Then it is the next block's input that is worth fetching.
+            self._find_pixels(self._corner(block + 1, 0))
+            line_bytes = (
+                self.block_patches * self.outputs[-1] * self.channels.extent * FLOAT32.itemsize
+            )
+            ahead = dims.minimum(
+                dims.ceildiv(line_bytes, self.sizes[-1] * tiles * depth), CACHE_LINE
+            )
         with k.over(self.points) as point, k.over(tiles) as number:
             top, part = number * tile.rows, weights + point * depth * tile.width
+            upcoming = (part + depth * tile.width).of(UINT8)
+            if self.weights_stay:
+                *line, piece = delinearize(point, self.sizes)
+                upcoming = self._pixel((*line, 1)).as_pointer(UINT8) + piece * tiles * depth * ahead
             work = TileWork(
                 rows=dims.minimum(count - top, tile.rows),
                 table=self.table,
@@ -218,7 +251,7 @@ class _WinogradKernel:
                 sums=self.sums + (point * self.plane_stride + top * tile.width),
                 sums_stride=tile.width,
                 accumulate=0,
-                upcoming=(part + depth * tile.width).of(UINT8) + number * depth * ahead,
+                upcoming=upcoming + number * depth * ahead,
                 upcoming_step=ahead,
             )
             multiply(k, tile, work)
@@ -248,15 +281,39 @@ class _WinogradKernel:
         with k.when(spoilt.get().is_nan().any(), rare=True):
             self._convolve_plainly(corner, panel)
 
-        vectors = (
-            panel * tile.vectors,
-            dims.minimum((panel + 1) * tile.vectors, self.filters.steps),
+        if self.op.pooled:
+            self._pool()
+        shrink = 1 + self.op.pooled
+        corner, outputs = (
+            (corner[0], *(at // shrink for at in corner[1:])),
+            [n // shrink for n in self.outputs],
         )
-        parts = zip(corner[1:], self.op.positions, self.outputs, self.op.dilations, strict=True)
-        inside = [dims.minimum(dims.ceildiv(end - at, gap), most) for at, end, most, gap in parts]
+        parts = zip(corner[1:], self.op.positions, outputs, self.op.dilations, strict=True)
+        inside = [
+            dims.minimum(dims.ceildiv(end // shrink - at, gap), most)
+            for at, end, most, gap in parts
+        ]
         with k.over_all(inside) as position:
-            row = self.results + linearize(position, self.outputs) * tile.width
-            self.epilogue.write_row(k, self._offset(corner, position), self.filters, vectors, row)
+            row = self.results + linearize(position, self.outputs) * shrink * tile.width
+            self.epilogue.write_row(
+                k, self._offset(corner, position), self.filters, panel * tile.width, tile.width, row
+            )
+
+    def _pool(self) -> None:
+        """Leave the maximum of each window of two in its first place."""
+        k, tile = self.k, self.op.tile
+        with k.over_all([*(size // 2 for size in self.outputs), tile.vectors]) as (*window, vector):
+            first = self.results + (
+                2 * linearize(window, self.outputs) * tile.width + vector * tile.lanes
+            )
+            others = (
+                linearize(tap, self.outputs) * tile.width for tap in np.ndindex(*[2] * len(window))
+            )
+            first.store(
+                functools.reduce(
+                    OPERATIONS["max"], ((first + at).load(tile.lanes) for at in others)
+                )
+            )
 
     def _convolve_plainly(self, corner: Shape, panel: Dim) -> None:
         k, tile = self.k, self.op.tile

@@ -38,12 +38,22 @@ class Quantised:
         def turn(x: Value) -> Value:
             return linear.transposed(x) if x.rank == 2 else x
 
-        return Quantised(turn(self.codes), turn(self.scale), self.zero and turn(self.zero), 1 - self.axis % 2, self.block)
+        return Quantised(
+            turn(self.codes),
+            turn(self.scale),
+            self.zero and turn(self.zero),
+            1 - self.axis % 2,
+            self.block,
+        )
 
     def is_bytes(self, axis: int | None = None) -> bool:
         """Whether the codes are bytes, with parameters that vary along `axis` at most."""
         varies_there = axis is not None and self.axis % self.codes.rank == axis % self.codes.rank
-        return self.codes.dtype in (INT8, UINT8) and not self.block and (self.scale.size == 1 or varies_there)
+        return (
+            self.codes.dtype in (INT8, UINT8)
+            and not self.block
+            and (self.scale.size == 1 or varies_there)
+        )
 
 
 def origin(x: Value) -> Quantised | None:
@@ -65,15 +75,27 @@ def matmul(a: Value, b: Value, *, transpose_b: bool = False) -> Value:
 
 def _weights_only(a: Value, weights: Quantised) -> Value | None:
     codes, block = weights.codes, weights.block or 128
-    usual = weights.axis % 2 == 0 if weights.block else weights.scale.size == 1 or weights.axis % 2 == 1
-    if codes.rank != 2 or codes.data is None or codes.dtype.itemsize > 1 or is_floating(codes.dtype) or not usual:
+    usual = (
+        weights.axis % 2 == 0 if weights.block else weights.scale.size == 1 or weights.axis % 2 == 1
+    )
+    if (
+        codes.rank != 2
+        or codes.data is None
+        or codes.dtype.itemsize > 1
+        or is_floating(codes.dtype)
+        or not usual
+    ):
         return None
     info, (depth, columns) = ml_dtypes.iinfo(codes.dtype), codes.shape
     blocks = dims.ceildiv(depth, block)
     unsigned = ir.cast(quantisation.centred(codes, None) - info.min, UINT8)
-    unsigned = shapes.unflatten(linear.transposed(ir.pad(unsigned, {0: (0, blocks * block - depth)})), 1, blocks, block)
+    unsigned = shapes.unflatten(
+        linear.transposed(ir.pad(unsigned, {0: (0, blocks * block - depth)})), 1, blocks, block
+    )
     zero = convert(weights.zero or ir.scalar(0), FLOAT32) - info.min
-    scales, zeros = (linear.transposed(ir.broadcast(x, [blocks, columns])) for x in (weights.scale, zero))
+    scales, zeros = (
+        linear.transposed(ir.broadcast(x, [blocks, columns])) for x in (weights.scale, zero)
+    )
     return linear.matmul_in_blocks(a, unsigned, scales, zeros, depth, info.bits)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from castiron import ir
 from castiron.base.dtypes import FLOAT32
-from castiron.ir.primitives import BlockMatMul
 from castiron.base.errors import OperandError
 from castiron.ir import Dim, Value, dims
+from castiron.ir.primitives import BlockMatMul
 from castiron.ops.indexing import along_axis
 from castiron.ops.reduction import position_of
 from castiron.ops.shapes import merge_axes, positions
@@ -32,12 +32,16 @@ def matmul(a: Value, b: Value) -> Value:
     return ir.matmul(a, ir.builder().stretch(b, (*batch[: len(own)], *b.shape[-2:])))
 
 
-def matmul_in_blocks(a: Value, codes: Value, scales: Value, zeros: Value, depth: Dim, bits: int) -> Value:
+def matmul_in_blocks(
+    a: Value, codes: Value, scales: Value, zeros: Value, depth: Dim, bits: int
+) -> Value:
     """The right side is (codes - zeros) * scales: [columns, blocks, block], cut to `depth` rows."""
     weights, block = (codes, scales, zeros), codes.shape[2]
     tables = [data for data in map(ir.known_data, weights) if data is not None]
     if len(tables) == 3 and a.dtype == FLOAT32 and a.rank and block * bits % 32 == 0:
-        ir.require_equal(a.shape[-1], depth, "the left matrix has {} columns, but the right one has {} rows")
+        ir.require_equal(
+            a.shape[-1], depth, "the left matrix has {} columns, but the right one has {} rows"
+        )
         padded = ir.pad(a, {a.rank - 1: (0, codes.shape[1] * block - depth)})
         return ir.builder().emit(BlockMatMul(bits), padded, *map(ir.constant, tables))
     real = (ir.cast(codes, a.dtype) - ir.unsqueeze(zeros, 2)) * ir.unsqueeze(scales, 2)

@@ -8,7 +8,7 @@ from castiron.base.dtypes import INT64, is_float
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic
 from castiron.ops.casting import is_nan
-from castiron.ops.shapes import positions
+from castiron.ops.shapes import merge_axes, positions, unflatten
 
 Axes = Sequence[int]
 
@@ -75,6 +75,17 @@ def inverse_deviation(variance: Value, epsilon: float) -> Value:
 def standardise(x: Value, axes: Axes, epsilon: float) -> Value:
     centre, variance = moments(x, axes)
     return (x - centre) * inverse_deviation(variance, epsilon)
+
+
+def standardise_groups(x: Value, groups: ir.Dim, epsilon: float) -> Value:
+    """Each channel is summed on its own first, which suits any layout."""
+
+    def group_means(values: Value) -> Value:
+        grouped = unflatten(mean(values, range(2, x.rank)), 1, groups, -1)
+        return merge_axes(ir.broadcast(mean(grouped, [2]), grouped.shape), 1, 2)
+
+    centred = x - group_means(x)
+    return centred * inverse_deviation(group_means(centred * centred), epsilon)
 
 
 def scale_by_rms(x: Value, axes: Axes, epsilon: float) -> Value:

@@ -69,7 +69,7 @@ def predict(
         x.shape[1],
     )
     thresholds, links = _comparisons(trees, x.dtype, needed)
-    x = ir.narrow(x, 1, 0, needed)
+    x = ir.pad(ir.narrow(x, 1, 0, needed), {1: (0, int(not needed))})  # Leaves look at one too.
     if links[:, 0].max(initial=-1) >= needed:  # In the second copy, NaN is below every threshold.
         x = ir.concat([x, ir.where(is_nan(x), -np.inf, x)], 1)
 
@@ -86,13 +86,14 @@ def predict(
     table = np.full((max(leaves, 1), 1 if narrow else targets), nothing, x.dtype)
     combine = {"min": np.minimum, "max": np.maximum, "add": np.add}[combiner]
     combine.at(table, (votes.leaves, votes.targets * (not narrow)), votes.weights.astype(x.dtype))
-    starts = np.stack([trees.roots, firsts * narrow], 1).astype(INT32)
-    tables = (
-        np.append(thresholds, x.dtype.type(0)),
-        np.vstack([links, [0, 0, 0]]).astype(INT32),
-        starts,
-        table,
-    )
+
+    def renumbered(nodes: Array) -> Array:
+        return np.where(nodes < 0, ~nodes, nodes + len(table))
+
+    links[:, 1:] = renumbered(links[:, 1:])
+    links = np.vstack([np.arange(len(table))[:, None] * [0, 1, 1], links]).astype(INT32)
+    starts = np.stack([renumbered(trees.roots), firsts * narrow], 1).astype(INT32)
+    tables = np.pad(thresholds, (len(table), 0)), links, starts, table
     result = ir.builder().emit(Forest(combiner, targets), x, *map(ir.constant, tables))
     if combiner != "add":
         return ir.where(ir.equal(result, nothing), 0, result)

@@ -7,9 +7,9 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import FLOAT64, Array, is_float
 from castiron.ir import Region, Symbol, Value, dims
+from castiron.ir.patterns import unstretched
 from castiron.ir.primitives import Conv, Elementwise, MatMul, View
 from castiron.ir.rewriting import Uses, rewrite
-from castiron.ir.patterns import unstretched
 
 _MOST_TRACED_CHANNELS = 1024
 
@@ -44,7 +44,7 @@ def _fold(value: Value, uses: Uses) -> Value | None:
         return None
     product, bias = layer.product, layer.bias
     if op.operation in ("add", "sub"):
-        if bias is None and not layer.views:
+        if op.operation == "add" and bias is None and not layer.views:
             return None
         bias = numbers * (1 if op.operation == "add" else -1) + (0 if bias is None else bias)
     else:
@@ -53,13 +53,20 @@ def _fold(value: Value, uses: Uses) -> Value | None:
             return None
         factors = numbers if op.operation == "mul" else 1 / numbers
         with np.errstate(all="ignore"):
-            spread = factors.reshape(-1, *[1] * (weights.rank - 1)) if product.made_by(Conv) else factors
+            spread = (
+                factors.reshape(-1, *[1] * (weights.rank - 1)) if product.made_by(Conv) else factors
+            )
             scaled = weights.data * spread.astype(value.dtype)
         if not np.isfinite(scaled).all():
             return None
+        ir.builder().source = product.node.source
         product = ir.builder().emit(product.node.op, source, ir.constant(scaled))
         bias = None if bias is None else bias * factors
-    result = product if bias is None else product + ir.along(ir.constant(bias, value.dtype), layer.axis, product.rank)
+    result = (
+        product
+        if bias is None
+        else product + ir.along(ir.constant(bias, value.dtype), layer.axis, product.rank)
+    )
     for view in layer.views:
         assert view.node is not None
         result = ir.builder().emit(view.node.op, result)
@@ -95,6 +102,11 @@ def _for_each_channel(constant: Value, layer: _Layer) -> Array | None:
     numbers = data.astype(FLOAT64).reshape(-1)
     if not used or used == [channel]:
         return np.broadcast_to(numbers, count)
-    if not isinstance(channel, Symbol) or len(used) > 1 or dims.symbols_of(used) != {channel} or count > _MOST_TRACED_CHANNELS:
+    if (
+        not isinstance(channel, Symbol)
+        or len(used) > 1
+        or dims.symbols_of(used) != {channel}
+        or count > _MOST_TRACED_CHANNELS
+    ):
         return None
     return numbers[np.array([dims.substitute(used[0], {channel: i}) for i in range(count)])]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from castiron import ir
 from castiron.base.dtypes import is_float
 from castiron.ir import Region, Value
+from castiron.ir.patterns import less_its_maximum, operands
 from castiron.ir.primitives import Elementwise, Reduce
 from castiron.ir.rewriting import Uses, rewrite
-from castiron.ir.patterns import less_its_maximum, operands
 
 _ElementwiseRule = Callable[..., Value | None]
 _RULES: dict[str, list[_ElementwiseRule]] = {}
@@ -45,15 +45,6 @@ def drop_unit_factor(x: Value, factor: Value) -> Value | None:
 def drop_integer_zero(x: Value, term: Value) -> Value | None:
     """Not for floats, where adding 0 turns -0 into 0."""
     return x if ir.uniform_value(term) == 0 and not is_float(x.dtype) else None
-
-
-@rewrites("div")
-def multiply_by_reciprocal(x: Value, divisor: Value) -> Value | None:
-    """For powers of two, where that is exact."""
-    number = ir.uniform_value(divisor)
-    if number is None or not is_float(x.dtype) or not 2**-14 <= abs(number) <= 2**14:
-        return None
-    return x * (1 / number) if abs(math.frexp(number)[0]) == 0.5 else None
 
 
 @rewrites("pow")

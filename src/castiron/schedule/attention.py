@@ -1,6 +1,6 @@
 """Recognises softmax(f(Q K)) V, whatever elementwise steps f takes, so that it is never stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from castiron import ir
 from castiron.base.dtypes import FLOAT32
@@ -20,9 +20,14 @@ _FEWEST_ROWS = 4  # Fewer do not repay turning the keys over.
 
 @dataclass(frozen=True)
 class _Scores:
+    """In terms of `product`, whatever reshapes came after it."""
+
     product: Value
+    shape: ir.Shape
+    """That of the product, or what it is broadcast to."""
     steps: tuple[Step, ...] = ()
     extras: tuple[Value, ...] = ()
+    reshaped: bool = False
 
 
 def select_attention(graph: Region, target: Target) -> None:
@@ -39,7 +44,9 @@ def select_attention(graph: Region, target: Target) -> None:
 
 def _unshaped(value: Value) -> Value:
     """Without reshapes that leave the last axis alone."""
-    while value.made_by(p.Retype) or (value.made_by(p.Reshape) and value.operands[0].shape[-1:] == value.shape[-1:]):
+    while value.made_by(p.Retype) or (
+        value.made_by(p.Reshape) and value.operands[0].shape[-1:] == value.shape[-1:]
+    ):
         (value,) = value.operands
     return value
 
@@ -69,46 +76,88 @@ def _softmax_operand(value: Value) -> Value | None:
 def _scores(value: Value, uses: Uses, budget: int, expected_uses: int = 1) -> _Scores | None:
     if uses[value] > expected_uses or value.dtype != FLOAT32:
         return None
-    if (inner := _unshaped(value)) is not value:
-        return _scores(inner, uses, budget)
     if value.made_by(p.MatMul):
-        return _Scores(value)
+        return _Scores(value, value.shape)
+    if value.made_by(p.View):
+        found = (
+            _scores(value.operands[0], uses, budget)
+            if _unshaped(value) is not value or value.made_by(p.Broadcast)
+            else None
+        )
+        if not found or (found.reshaped and value.made_by(p.Broadcast)):
+            return None
+        if value.made_by(p.Reshape) or found.reshaped:
+            return replace(found, reshaped=True)
+        return replace(
+            found,
+            shape=value.shape,
+            extras=tuple(ir.builder().stretch(x, value.shape) for x in found.extras),
+        )
     op = value.made_by(p.Elementwise)
     for position, operand in enumerate(value.operands if op and budget else ()):
         if op and (found := _scores(operand, uses, budget - 1)):
-            others = value.operands[:position] + value.operands[position + 1 :]
+            others = [_reshaped(x, found.shape) for x in value.operands]
+            del others[position]
             step = Step(op.operation, position, len(others))
-            return _Scores(found.product, (*found.steps, step), found.extras + others)
+            return replace(found, steps=(*found.steps, step), extras=(*found.extras, *others))
     return None
 
 
+def _reshaped(x: Value, shape: ir.Shape) -> Value:
+    """The sizes are known to agree, though perhaps only by checks that have passed."""
+    return x if x.shape == shape else ir.builder().emit(p.Reshape(shape), x)
+
+
 def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) -> Value | None:
-    (queries, turned_keys), values = scores.product.operands, result.operands[1]
-    batch, shape = turned_keys.shape[:-2], scores.product.shape
+    (queries, turned_keys), values, shape = (
+        scores.product.operands,
+        result.operands[1],
+        scores.shape,
+    )
+    batch = shape[: turned_keys.rank - 2]
     rows = dims.product(shape[len(batch) : -1])
     sizes = dims.static([queries.shape[-1], values.shape[-1]])
-    same_batch = dims.product(values.shape[:-2]) == dims.product(batch)
-    if not (sizes and all(sizes) and same_batch) or dims.upper_bound(rows) < _FEWEST_ROWS or 0 in shape:
+    if not (sizes and all(sizes)) or dims.upper_bound(rows) < _FEWEST_ROWS or 0 in shape:
         return None
-
-    def reshaped(x: Value, new: ir.Shape) -> Value:
-        """The sizes are known to agree, though perhaps only by checks that have passed."""
-        x = plain(x)
-        return ir.builder().retype(x, new) if x.rank == len(new) and x.shape == new else ir.builder().emit(p.Reshape(new), x)
+    # Without a reshape, the two batches are the same even where their spellings differ.
+    regrouped = (
+        scores.reshaped
+        or plain(result.operands[0]).made_by(p.Reshape)
+        or values.rank != turned_keys.rank
+    )
+    if regrouped and dims.product(values.shape[:-2]) != dims.product(batch):
+        return None
+    stretch = ir.builder().stretch
 
     def kernel() -> Value:
         tiles = (choose_tile(target, FLOAT32, 24, n) for n in (dims.estimate(shape[-1]), sizes[1]))
-        matrices = (queries, ir.move_axis(turned_keys, -1, -2), reshaped(values, (*batch, shape[-1], sizes[1])))
-        extras = (x if x.shape == shape else reshaped(x, shape) for x in scores.extras)
-        op = Attention(scores.steps, zeroes_nan, *tiles)
-        return reshaped(ir.builder().emit(op, *map(contiguous, matrices), *extras), result.shape)
+        keys = ir.move_axis(turned_keys, -1, -2)
+        own = (
+            _reshaped(values, (*batch, shape[-1], sizes[1]))
+            if regrouped
+            else ir.builder().retype(values, (*batch, shape[-1], sizes[1]))
+        )
+        matrices = (
+            stretch(contiguous(queries), (*shape[:-1], sizes[0])),
+            stretch(contiguous(keys), (*batch, shape[-1], sizes[0])),
+            contiguous(own),
+        )
+        fused = ir.builder().emit(
+            Attention(scores.steps, zeroes_nan, *tiles), *matrices, *scores.extras
+        )
+        return _reshaped(fused, result.shape) if regrouped else fused
 
-    if dims.lower_bound(rows) >= _FEWEST_ROWS or shape[-2] == shape[-1]:
+    if dims.lower_bound(rows) >= _FEWEST_ROWS or queries.shape[-2] == turned_keys.shape[-1]:
         return kernel()
     # With a cache of keys, one graph serves both long prompts and single tokens.
-    arms = [ir.Arm(condition) for condition in (dims.at_most(_FEWEST_ROWS, rows), dims.less(rows, _FEWEST_ROWS))]
+    arms = [
+        ir.Arm(condition)
+        for condition in (dims.at_most(_FEWEST_ROWS, rows), dims.less(rows, _FEWEST_ROWS))
+    ]
     results = []
-    for arm, build in zip(arms, (kernel, lambda: _for_few_rows(result, scores.product)), strict=True):
+    for arm, build in zip(
+        arms, (kernel, lambda: _for_few_rows(result, scores.product)), strict=True
+    ):
         with arm.building():
             results.append([ir.builder().retype(build(), result.shape)])
     return ir.join(arms, results)[0]

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from castiron.ir import Node, Region, Value
+from castiron.ir import Node, Region, Value, dims
 from castiron.ir import primitives as p
 from castiron.ir.primitives.elementwise import is_costly
 from castiron.kernels.tuned import Tuned
@@ -17,6 +17,7 @@ from castiron.schedule.invariants import find_invariants
 from castiron.schedule.layout import Copy, is_generated, is_view
 
 _MOST_FUSED = 100  # Keeps registers from spilling, and recursion shallow.
+_FEWEST_COLUMNS = 8
 _POINTWISE = (p.Elementwise, p.Cast, p.Bitcast)
 
 
@@ -88,7 +89,9 @@ class _Sweep:
         passes_on = isinstance(op, (*_POINTWISE, p.Retype))
         for value in node.outputs:
             reorders = isinstance(op, (p.Reshape, p.Transpose))
-            if isinstance(op, Tuned) or ((passes_on or reorders) and self._after_tuned & {*inputs}):
+            if _takes_epilogue(value) or (
+                (passes_on or reorders) and self._after_tuned & {*inputs}
+            ):
                 self._after_tuned.add(value)
             rows = [self._reduced_along[x] for x in inputs if x in self._reduced_along]
             if isinstance(op, p.Reduce):
@@ -157,7 +160,7 @@ class _Sweep:
         aligned = modes == {_Mode.ALIGNED}
         has_room = aligned and group.anchor is None and group.rows is None
         if isinstance(op, Tuned):
-            return has_room
+            return has_room and (_takes_epilogue(value) or (group.size <= 1 and not first.views))
         if isinstance(op, p.Reduce):
             return aligned
         if not isinstance(op, (*_POINTWISE, p.Gather)):
@@ -181,6 +184,13 @@ class _Sweep:
             seen.add(current)
             pending += current.operands
         return False
+
+
+def _takes_epilogue(value: Value) -> bool:
+    """With very few columns, a kernel of its own uses the lanes better, unless it is tiny."""
+    if not value.made_by(Tuned):
+        return False
+    return dims.upper_bound(value.shape[-1]) >= _FEWEST_COLUMNS or dims.estimate(value.size) < 2**12
 
 
 def _through(value: Value, position: int, access: _Access) -> _Access:

@@ -70,7 +70,9 @@ def narrowed(x: Bytes, weights: Value, dot: Dot) -> tuple[Value, Value]:
     """Both as `dot` takes them, with the depth (x's last axis) filled up to whole words."""
     extra = -x.codes.shape[-1] % dot.group
     lhs, dtype = (x.centred(), INT16) if dot is Dot.WORDS else (x.codes, INT8)
-    return ir.pad(lhs, {lhs.rank - 1: (0, extra)}), ir.pad(ir.cast(weights, dtype), {weights.rank - 2: (0, extra)})
+    return ir.pad(lhs, {lhs.rank - 1: (0, extra)}), ir.pad(
+        ir.cast(weights, dtype), {weights.rank - 2: (0, extra)}
+    )
 
 
 def excess(x: Bytes, weights: Array, axes: tuple[int, ...]) -> Value:

@@ -12,7 +12,7 @@ from castiron.ir import primitives as p
 from castiron.ir.primitives.views import reshape_groups
 from castiron.ir.rewriting import Uses, rewrite
 from castiron.kernels.kernel import Address, Strided
-from castiron.kernels.terms import Reader, any_index, padded_load
+from castiron.kernels.terms import PaddedLoad, Reader, any_index, padded_load
 from castiron.kernels.tuned import Tuned
 
 Order = tuple[int, ...]
@@ -104,19 +104,35 @@ class Layouts:
                 return order + plain[len(order) :], weight
             case p.Gather(addressing) if operands[0].data is None:
                 order, weight = self._choice(operands[0])
-                indexed = min(order.index(axis) for axis, own in enumerate(addressing) if own is None)
+                indexed = min(
+                    order.index(axis) for axis, own in enumerate(addressing) if own is None
+                )
                 places = {own: order.index(axis) for axis, own in enumerate(addressing)}
                 return tuple(sorted(plain, key=lambda axis: places.get(axis, indexed))), weight
         return plain, 1
 
-    def is_dense(self, value: Value, axes: int, *, may_pad: bool) -> bool:
+    def _read(self, value: Value, index: Shape) -> PaddedLoad | None:
         def storage(base: Value) -> Strided | None:
             if is_view(base) or is_generated(base):
                 return None
             return Strided.dense(Address(base, base.dtype), base.shape, self.order(base))
 
+        return padded_load(Reader(storage)(value, index))
+
+    def is_scrambled(self, value: Value) -> bool:
+        """Whether no long axis runs along memory."""
         index = any_index(value.shape)
-        found = padded_load(Reader(storage)(value, index))
+        found = self._read(value, index)
+        steps = [
+            dims.coefficient(found.load.offset, at)
+            for at in index
+            if found and isinstance(at, Symbol)
+        ]
+        return None in steps and 1 not in steps
+
+    def is_dense(self, value: Value, axes: int, *, may_pad: bool) -> bool:
+        index = any_index(value.shape)
+        found = self._read(value, index)
         if found is None or (found.conditions and not may_pad):
             return False
         load, conditions = found.load, found.conditions
@@ -131,14 +147,22 @@ class Layouts:
 def choose_layouts(graph: Region) -> Layouts:
     layouts = Layouts(graph)
 
-    def drop_needless_copy(value: Value, _uses: Uses) -> Value | None:
+    def settle_copies(value: Value, uses: Uses) -> Value | None:
         layouts.order(value)  # In graph order, so that deriving it never recurses far.
         copy = value.made_by(Copy)
         if copy and layouts.is_dense(value.operands[0], copy.axes, may_pad=copy.may_pad):
             return value.operands[0]
+        # A view that only gathers can read is stored once, if several would read it.
+        if (
+            is_view(value)
+            and value.made_by(p.Reshape)
+            and uses[value] > 1
+            and layouts.is_scrambled(value)
+        ):
+            return contiguous(value)
         return None
 
-    rewrite(graph, drop_needless_copy)
+    rewrite(graph, settle_copies)
     return layouts
 
 

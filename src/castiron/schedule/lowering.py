@@ -68,7 +68,12 @@ class _Lowering:
         """Steps that leave each result, in row-major order, in its destination."""
         outer, self._steps = self._steps, []
         invariants = self._fusion.invariants
-        own = {x for node in region.nodes if not (isinstance(node.op, p.Loop) or node in invariants) for x in node.outputs}
+        own = {
+            x
+            for node in region.nodes
+            if not (isinstance(node.op, p.Loop) or node in invariants)
+            for x in node.outputs
+        }
         to_copy = []
         for position, (result, buffer) in enumerate(zip(region.results, destinations, strict=True)):
             value = same_bytes(result)

@@ -58,12 +58,19 @@ def product(lhs: Value, rhs: Value, tap_rank: int, target: Target, dot: Dot | No
 
 def _lossless_halves(panels: Array, target: Target) -> Halves | None:
     """Weights that were trained in 16 bits need no more, whatever the file keeps them in."""
-    if panels.dtype != FLOAT32 or panels.ndim != 3 or panels.size < _FEWEST_NARROWED or panels.shape[1] % 2:
+    if (
+        panels.dtype != FLOAT32
+        or panels.ndim != 3
+        or panels.size < _FEWEST_NARROWED
+        or panels.shape[1] % 2
+    ):
         return None
     if not any((panel.view(UINT32) & 0xFFFF).any() for panel in panels):
         return Halves(brain=True)
     with np.errstate(over="ignore"):
-        exact = "f16c" in target.features and all((panel.astype(FLOAT16) == panel).all() for panel in panels)
+        exact = "f16c" in target.features and all(
+            (panel.astype(FLOAT16) == panel).all() for panel in panels
+        )
     return Halves(brain=False) if exact else None
 
 
@@ -72,4 +79,6 @@ def block_matmul(op: BlockMatMul, operands: tuple[Value, ...], target: Target) -
     blocks = Blocks(op.bits, codes.shape[2], has_offsets=bool((zeros != 2 ** (op.bits - 1)).any()))
     tile = choose_tile(target, FLOAT32, dims.product(lhs.shape[:-1]), len(codes))
     packed = pack(ir.constant(blocks.encode(codes.astype(UINT8, copy=False), scales, zeros)), tile)
-    return ir.builder().emit(Product(0, len(codes), tile, blocks), contiguous(lhs), contiguous(packed, axes=2))
+    return ir.builder().emit(
+        Product(0, len(codes), tile, blocks), contiguous(lhs), contiguous(packed, axes=2)
+    )

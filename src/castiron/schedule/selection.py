@@ -9,21 +9,23 @@ from castiron.base.dtypes import FLOAT32, INT32
 from castiron.codegen import Target
 from castiron.codegen.dot import Dot
 from castiron.ir import Region, Value, dims
-from castiron.ir.primitives import BlockMatMul, Conv, MatMul
+from castiron.ir.primitives import BlockMatMul, Conv, MatMul, Reduce
 from castiron.ir.rewriting import Uses, rewrite
 from castiron.kernels import depthwise, winograd
 from castiron.kernels.product import pack
 from castiron.schedule import integers, products
 from castiron.schedule.layout import contiguous
-from castiron.schedule.winograd_choice import choose_winograd
+from castiron.schedule.winograd_choice import choose_winograd, pool_in_winograd
 
 _FEW_CHANNELS = 8
 _LARGEST_EXACT_FLOAT = 2**24
 
 
 def select_kernels(graph: Region, target: Target) -> None:
-    def select(value: Value, _uses: Uses) -> Value | None:
+    def select(value: Value, uses: Uses) -> Value | None:
         op = value.node.op if value.node else None
+        if isinstance(op, Reduce):
+            return pool_in_winograd(value, uses)
         if not isinstance(op, Conv | MatMul | BlockMatMul):
             return None
         if any(0 in operand.shape for operand in value.operands):
@@ -64,8 +66,16 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
     *taps, depth, filters = weights.shape
     data, summed = weights.data, tuple(range(x.rank - 1))
     small = integers.as_bytes(x) if data is not None else None
-    if depth == 1 and filters == op.groups != 1 and dims.upper_bound(taps[-1]) <= depthwise.MOST_TAPS_IN_A_ROW:
-        if small and data is not None and 255 * np.abs(data).sum(summed).max() < _LARGEST_EXACT_FLOAT:
+    if (
+        depth == 1
+        and filters == op.groups != 1
+        and dims.upper_bound(taps[-1]) <= depthwise.MOST_TAPS_IN_A_ROW
+    ):
+        if (
+            small
+            and data is not None
+            and 255 * np.abs(data).sum(summed).max() < _LARGEST_EXACT_FLOAT
+        ):
             sums = _depthwise(op, small.codes, ir.cast(weights, FLOAT32))
             return ir.cast(sums, INT32) - integers.excess(small, data, summed)
         return _depthwise(op, x, weights)
@@ -80,8 +90,9 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
 
 
 def _rows(x: Value) -> Value:
-    # With few channels, storing the padding lets a whole row of taps be read as one run.
-    return contiguous(x, may_pad=dims.estimate(x.shape[-1]) >= _FEW_CHANNELS)
+    """With few channels, a dense line with its padding lets a row of taps be read as one run."""
+    many = dims.estimate(x.shape[-1]) >= _FEW_CHANNELS
+    return contiguous(x, axes=1 if many else 2, may_pad=many)
 
 
 def _depthwise(op: Conv, x: Value, weights: Value) -> Value:
@@ -89,11 +100,20 @@ def _depthwise(op: Conv, x: Value, weights: Value) -> Value:
     return ir.builder().emit(kernel, _rows(x), contiguous(ir.squeeze(weights, -2)))
 
 
-def _by_windows(op: Conv, x: Value, weights: Value, target: Target, dot: Dot | None = None) -> Value:
+def _by_windows(
+    op: Conv, x: Value, weights: Value, target: Target, dot: Dot | None = None
+) -> Value:
     taps, (depth, filters) = ir.static(weights.shape[:-2], "the taps"), weights.shape[-2:]
     grouped = ir.reshape(_rows(x), [*x.shape[:-1], op.groups, depth])
     windows = ir.window(grouped, range(1, x.rank - 1), taps, op.strides, op.dilations)
     windows = ir.move_axis(ir.move_axis(windows, x.rank, -1), x.rank - 1, 0)
     matrices = ir.reshape(weights, [math.prod(taps) * depth, op.groups, filters // op.groups])
+    if filters == op.groups and not dot and dims.estimate(depth) >= _FEW_CHANNELS:
+        # One filter would leave the tile's lanes idle, so they run along the channels instead.
+        shape = [op.groups, *[1] * (x.rank - 1), *taps, depth]
+        terms = windows * ir.reshape(ir.move_axis(matrices, 1, 0), shape)
+        return ir.move_axis(
+            ir.reduce("add", terms, range(x.rank, terms.rank), keepdims=False), 0, -1
+        )
     result = products.product(windows, ir.move_axis(matrices, 1, 0), len(taps), target, dot)
     return ir.reshape(ir.move_axis(result, 0, -2), [x.shape[0], *op.positions, filters])

@@ -80,7 +80,8 @@ class Forest(Primitive):
 
     Operands: rows [n, features]; a threshold for each node; its (feature, next node if the feature
     is at most the threshold, next node if not); each tree's (root, first target); the weights
-    [leaves, width] that a leaf has for consecutive targets. Node ~i stands for leaf i.
+    [leaves, width] that a leaf has for consecutive targets. The first nodes are the leaves,
+    and lead to themselves.
     """
 
     combiner: Combiner

@@ -12,8 +12,8 @@ from castiron.frontends.onnx.operators.windows import convolution_windows
 from castiron.frontends.onnx.registry import Sizes, Type, lowers, moves
 from castiron.ir import Value
 from castiron.ops import convolution, gguf, quantisation
-from castiron.ops.dequantised import Quantised
 from castiron.ops.casting import Rounding, convert, widen
+from castiron.ops.dequantised import Quantised
 
 
 def _named_type(given: object) -> DType:

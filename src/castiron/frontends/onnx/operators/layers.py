@@ -8,6 +8,8 @@ from castiron.base.errors import ModelError
 from castiron.frontends.onnx.operators.generators import seed_of
 from castiron.frontends.onnx.registry import Number, Site, Size, Type, lowers, moves
 from castiron.ir import Value
+from castiron.ir.patterns import plain
+from castiron.ir.primitives import Reshape
 from castiron.ops import arithmetic, dequantised, linear, random, reduction, shapes
 from castiron.ops.casting import convert, widen
 
@@ -96,6 +98,27 @@ def batch_normalization(
 @lowers("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     ir.resolve_axis(1, x.rank)
+    image = plain(plain(x).operands[0]) if plain(x).made_by(Reshape) else x
+    channels, groups = image.shape[1:2], x.shape[1]
+    if (
+        image.rank > x.rank
+        and ir.known(image.shape[0]) == x.shape[0]
+        and isinstance(groups, int)
+        and groups
+        and channels[0] % groups == 0
+    ):
+        # PyTorch's group normalisation. Undoing its reshape keeps the channels apart.
+        gain, shift = (
+            shapes.repeat(ir.broadcast(each, [groups]), 0, channels[0] // groups)
+            for each in (scale, bias)
+        )
+        standard = reduction.standardise_groups(image, groups, epsilon)
+        return ir.reshape(
+            reduction.scale_and_shift(
+                standard, _per_channel(gain, image), _per_channel(shift, image)
+            ),
+            x.shape,
+        )
     standard = reduction.standardise(x, range(2, x.rank), epsilon)
     return reduction.scale_and_shift(standard, _per_channel(scale, x), _per_channel(bias, x))
 
@@ -111,15 +134,13 @@ def group_normalization(
     stash_type: Type = None,
     site: Site,
 ) -> Value:
+    ir.resolve_axis(1, x.rank)
     if num_groups < 1:
         raise ModelError(f"there cannot be {num_groups} groups")
-    groups = shapes.unflatten(x, 1, num_groups, -1)
-    standard = reduction.standardise(groups, range(2, groups.rank), epsilon)
+    standard = reduction.standardise_groups(x, num_groups, epsilon)
     if site.opset < 21 and scale.size == num_groups:  # Then each group had one scale.
-        scale, bias = (shapes.repeat(each, 0, groups.shape[2]) for each in (scale, bias))
-    return reduction.scale_and_shift(
-        ir.reshape(standard, x.shape), _per_channel(scale, x), _per_channel(bias, x)
-    )
+        scale, bias = (shapes.repeat(each, 0, x.shape[1] // num_groups) for each in (scale, bias))
+    return reduction.scale_and_shift(standard, _per_channel(scale, x), _per_channel(bias, x))
 
 
 def _stashed(x: Value, stash_type: Type) -> Value:
