@@ -51,7 +51,11 @@ class Graph:
     def calls(self, x, shape):
         pick, c, rank = self.random.choice, self.constant, len(shape)
         axis, other, space = pick(*range(rank)), pick(*self.values), rank - 2
-        size, filters, taps = shape[axis], pick(1, 4, 16, 24, 70), [pick(1, 2, 3)] * space
+        size, filters, taps = (
+            shape[axis],
+            pick(1, 4, 16, 24, 70),
+            [min(pick(1, 2, 3), n) for n in shape[2:]],
+        )
         strides = f"strides = {[pick(1, 1, 2)] * space}"
         pads = f"pads = {[pick(0, n // 2) for n in taps * 2]}"
         channels, scale = shape[1], (shape[1] * np.prod(taps)) ** -0.5

@@ -30,6 +30,9 @@ class Facts:
                 self.assume(part)
         for difference in dims.operands_of(condition, "is_zero"):
             self._assume_zero(difference)
+        for margin in dims.operands_of(condition, "nonnegative"):
+            if isinstance(clamped := dims.maximum(margin, 0), Atom) and clamped != margin:
+                self._replacements[clamped] = margin
         self._assume_zero(self.apply(condition) - 1)
 
     def _assume_zero(self, difference: Dim) -> None:

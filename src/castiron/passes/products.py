@@ -11,7 +11,8 @@ from castiron.ir.rewriting import Uses, rewrite
 
 
 def rearrange_products(graph: Region) -> None:
-    rewrite(graph, lambda x, uses: _slice_rows_first(x, uses) or _scale_on_the_left(x, uses))
+    for rule in (_slice_rows_first, _scale_on_the_left, _blank_rows_afterwards):
+        rewrite(graph, rule)
 
 
 def _slice_rows_first(value: Value, uses: Uses) -> Value | None:
@@ -44,4 +45,19 @@ def _scale_on_the_left(value: Value, uses: Uses) -> Value | None:
         ):
             scaled = lhs * ir.reshape(unstretched(factor), [])
             return ir.builder().emit(MatMul(), scaled, ir.builder().stretch(matrix, rhs.shape))
+    return None
+
+
+def _blank_rows_afterwards(value: Value, _uses: Uses) -> Value | None:
+    """ONNX's Attention zeroes the weights of a row that is wholly masked."""
+    if not value.made_by(MatMul):
+        return None
+    lhs, rhs = value.operands
+    match operands(unstretched(lhs), "where"):
+        case (flags, zero, rows) if (
+            ir.uniform_value(zero) == 0 and unstretched(flags).shape[-1] == 1
+        ):
+            stretch = ir.builder().stretch
+            product = ir.builder().emit(MatMul(), stretch(rows, lhs.shape), rhs)
+            return ir.where(stretch(unstretched(flags), value.shape), 0, product)
     return None

@@ -27,7 +27,7 @@ def schedule(graph: Region, target: Target, *, profile: bool = False) -> Schedul
     select_attention(graph, target)
     select_kernels(graph, target)
     layouts = choose_layouts(graph)
-    program = lower(graph, layouts, fuse(graph), module)
+    program = lower(graph, layouts, fuse(graph, layouts), module)
     memory = plan_memory(program)
     driver = Driver(module, memory, profile=profile)
     driver.define_entry(program)

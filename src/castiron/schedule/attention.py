@@ -29,14 +29,23 @@ class _Scores:
     extras: tuple[Value, ...] = ()
     reshaped: bool = False
 
+    def stretched(self, shape: ir.Shape) -> "_Scores":
+        return replace(
+            self, shape=shape, extras=tuple(ir.builder().stretch(x, shape) for x in self.extras)
+        )
+
 
 def select_attention(graph: Region, target: Target) -> None:
     def select(value: Value, uses: Uses) -> Value | None:
         if not value.made_by(p.MatMul) or value.dtype != FLOAT32:
             return None
-        weights, zeroes_nan = _without_nan_guard(_unshaped(value.operands[0]))
+        weights, zeroes_nan = _without_nan_guard(_unshaped(unstretched(value.operands[0])))
         logits = _softmax_operand(weights) if uses[weights] == (3 if zeroes_nan else 1) else None
         scores = _scores(logits, uses, _MOST_STEPS, expected_uses=2) if logits else None
+        if scores and (stretched := plain(value.operands[0])).made_by(p.Broadcast):
+            # The values have a batch of their own, which may turn out to be the larger.
+            same_axes = not scores.reshaped and not plain(stretched.operands[0]).made_by(p.Reshape)
+            scores = scores.stretched(value.operands[0].shape) if same_axes else None
         return scores and _fused(value, scores, target, zeroes_nan=zeroes_nan)
 
     rewrite(graph, select)
@@ -88,11 +97,7 @@ def _scores(value: Value, uses: Uses, budget: int, expected_uses: int = 1) -> _S
             return None
         if value.made_by(p.Reshape) or found.reshaped:
             return replace(found, reshaped=True)
-        return replace(
-            found,
-            shape=value.shape,
-            extras=tuple(ir.builder().stretch(x, value.shape) for x in found.extras),
-        )
+        return found.stretched(value.shape)
     op = value.made_by(p.Elementwise)
     for position, operand in enumerate(value.operands if op and budget else ()):
         if op and (found := _scores(operand, uses, budget - 1)):

@@ -14,10 +14,11 @@ from castiron.ir import primitives as p
 from castiron.ir.primitives.elementwise import is_costly
 from castiron.kernels.tuned import Tuned
 from castiron.schedule.invariants import find_invariants
-from castiron.schedule.layout import Copy, is_generated, is_view
+from castiron.schedule.layout import Copy, Layouts, is_generated, is_view
 
 _MOST_FUSED = 100  # Keeps registers from spilling, and recursion shallow.
 _FEWEST_COLUMNS = 8
+_LONGEST_STRIDED_ROW = 128
 _POINTWISE = (p.Elementwise, p.Cast, p.Bitcast)
 
 
@@ -67,14 +68,15 @@ class _Access:
         return not any(view.made_by(p.Reshape) for view in self.views)
 
 
-def fuse(graph: Region) -> Fusion:
-    sweep = _Sweep(graph)
+def fuse(graph: Region, layouts: Layouts) -> Fusion:
+    sweep = _Sweep(graph, layouts)
     sweep.region(graph)
     return sweep.fusion
 
 
 class _Sweep:
-    def __init__(self, graph: Region) -> None:
+    def __init__(self, graph: Region, layouts: Layouts) -> None:
+        self._layouts = layouts
         self.fusion = Fusion(invariants=find_invariants(graph))
         self._accesses: dict[Value, set[_Access]] = defaultdict(set)
         # What each value is made from, through pointwise operations:
@@ -94,7 +96,7 @@ class _Sweep:
             ):
                 self._after_tuned.add(value)
             rows = [self._reduced_along[x] for x in inputs if x in self._reduced_along]
-            if isinstance(op, p.Reduce):
+            if isinstance(op, p.Reduce) and self._is_row(inputs[0], op.axes):
                 self._reduced_along[value] = op.axes
             elif passes_on and rows:
                 self._reduced_along[value] = rows[0]
@@ -102,6 +104,15 @@ class _Sweep:
                 passes_on and self._uses_rows & {*inputs}
             ):
                 self._uses_rows.add(value)
+
+    def _is_row(self, value: Value, axes: tuple[int, ...]) -> bool:
+        """Whether going along `axes` again and again stays in the cache."""
+        order = [axis for axis in self._layouts.order(value) if value.shape[axis] != 1]
+        length = dims.product(value.shape[axis] for axis in axes)
+        return (
+            set(order[-len(axes) :]) == set(axes)
+            or dims.upper_bound(length) <= _LONGEST_STRIDED_ROW
+        )
 
     def region(self, region: Region) -> None:
         self._write_each(region, region.results, (region, False))
