@@ -1,4 +1,4 @@
-"""Limits on what castiron accepts. `docs/limits.md` states them for users."""
+"""Limits on what castiron accepts. `docs/models.md` states them for users."""
 
 MAX_DIM = 2**31 - 1
 """The longest axis of an input, or of a shape that is computed from data."""

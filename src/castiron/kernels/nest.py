@@ -107,7 +107,7 @@ class Nest:
         may_transpose: bool = False,
         accumulates: bool = False,
     ) -> None:
-        """With `may_transpose` the last term is the destination, and is dense along the last axis."""
+        """With `may_transpose` the last term is the destination."""
         factors = _factorise(shape, terms_at)
         starts = list(itertools.accumulate(map(len, factors), initial=0))
 

@@ -120,8 +120,17 @@ def _define(module: Module, tile: Tile, coding: Coding) -> str:
     fn = Function(module)
     number, pointer = fn.integer_parameter, fn.pointer_parameter
     work = TileWork(
-        *(number(), pointer(INT64), number(), number(), number()),
-        *(pointer(tile.dtype), pointer(tile.dtype), number(), number(), pointer(UINT8), number()),
+        rows=number(),
+        table=pointer(INT64),
+        taps=number(),
+        start=number(),
+        depth=number(),
+        panel=pointer(tile.dtype),
+        sums=pointer(tile.dtype),
+        sums_stride=number(),
+        accumulate=number(),
+        upcoming=pointer(UINT8),
+        upcoming_step=number(),
     )
     for rows in range(most_rows(tile, coding), 0, -1):
         with fn.when(fn.number(work.rows).eq(rows)):

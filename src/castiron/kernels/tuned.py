@@ -47,7 +47,7 @@ class Epilogue:
     def columns(self, k: Kernel, count: Dim, lanes: int, vectors: int) -> Axis:
         """The axis for `write_row`, where rows come in pieces of `vectors`.
 
-        A long chain of operations leaves the CPU waiting, unless several vectors go through at once.
+        A long chain of operations leaves the CPU waiting, unless several vectors go at once.
         """
         terms = self.read(self.root, any_index(self.root.shape)).walk()
         length = sum(10 if is_costly(t.op) else 1 for t in terms if isinstance(t, Compute))

@@ -14,7 +14,7 @@ from castiron.ops.windows import Windows
 
 @dataclass(frozen=True)
 class Quantised:
-    """`scale` and `zero` are one for all, one for each index along `axis`, or one for each block."""
+    """`scale` and `zero` are one for all, for each index along `axis`, or for each block."""
 
     codes: Value
     scale: Value

@@ -109,4 +109,6 @@ def _for_each_channel(constant: Value, layer: _Layer) -> Array | None:
         or count > _MOST_TRACED_CHANNELS
     ):
         return None
-    return numbers[np.array([dims.substitute(used[0], {channel: i}) for i in range(count)])]
+    return np.take(
+        numbers, np.array([dims.substitute(used[0], {channel: i}) for i in range(count)])
+    )

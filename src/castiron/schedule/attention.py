@@ -46,7 +46,7 @@ def select_attention(graph: Region, target: Target) -> None:
             # The values have a batch of their own, which may turn out to be the larger.
             same_axes = not scores.reshaped and not plain(stretched.operands[0]).made_by(p.Reshape)
             scores = scores.stretched(value.operands[0].shape) if same_axes else None
-        return scores and _fused(value, scores, target, zeroes_nan=zeroes_nan)
+        return _fused(value, scores, target, zeroes_nan=zeroes_nan) if scores else None
 
     rewrite(graph, select)
 

@@ -91,7 +91,7 @@ def pool_in_winograd(value: Value, uses: Uses) -> Value | None:
         return None
     if value.made_by(p.Reduce) != p.Reduce("max", tuple(range(2 + count, value.rank))):
         return None
-    (x,), steps = windows.operands, []
+    (x,), steps = windows.operands, list[tuple[str, Value]]()
     while (
         uses[x] == 1
         and (step := x.made_by(p.Elementwise))
