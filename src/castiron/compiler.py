@@ -15,6 +15,7 @@ from castiron.frontends.onnx import OnnxModel
 from castiron.passes import optimise
 from castiron.schedule import schedule
 
+_LARGE_FILE = 2**22
 _RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms.
 
 
@@ -25,15 +26,18 @@ def compile_variant(
     with compiling():
         model = OnnxModel(source, variant)
         imported, locations = model.build(), model.external_locations
+        # Nodes and values refer to each other, so only a collection frees the weights in them.
+        collect = gc.collect if locations or model.file_bytes > _LARGE_FILE else lambda: 0
         del model
-        gc.collect()  # The file's own copy of the weights.
+        collect()
         if isinstance(imported, Question):
             return imported, locations
         graph, interface = imported
         optimise(graph)
         target = Target(cpu)
         scheduled = schedule(graph, target, profile=variant.profile)
-        del imported, graph  # LLVM can have the memory of the unpacked weights.
+        del imported, graph
+        collect()
         code, support = scheduled.module.object_code(), support_code(target)
     return Artifact(interface, scheduled.manifest, code, support, scheduled.weights), locations
 
@@ -48,4 +52,3 @@ def compiling() -> Iterator[None]:
         raise ModelError("there is not enough memory to compile the model") from None
     finally:
         sys.setrecursionlimit(limit)
-        gc.collect()  # Nodes and values refer to each other, and hold the weights.

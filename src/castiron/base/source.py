@@ -24,6 +24,10 @@ class MemorySource:
     name: str = "the model"
     suffix: str = ""
 
+    @property
+    def size(self) -> int:
+        return len(self.files[MAIN])
+
     def read(self, location: str) -> bytes:
         if location not in self.files:
             raise ModelError(
@@ -46,6 +50,10 @@ class FileSource:
     @property
     def suffix(self) -> str:
         return self.path.suffix
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
 
     def read(self, location: str) -> bytes | mmap.mmap:
         with self._open(location) as file:

@@ -163,16 +163,15 @@ class _ProductKernel:
                 with k.when(k.holds(dims.equal(turn, passes - 1))):
                     self._finish(batch, top, rows, panel, sums)
 
+    def _index(self, batch: Shape, row: Dim) -> Shape:
+        named = self.k.indices.name(self.k.number(row), self.rows)
+        return (*batch, *delinearize(named, self.row_shape))
+
     def _finish(self, batch: Shape, top: Dim, rows: Dim, panel: Dim, sums: Pointer) -> None:
-        k, tile = self.k, self.tile
+        k, width = self.k, self.tile.width
         with k.over(rows) as i:
-            index = (
-                *batch,
-                *delinearize(k.indices.name(k.number(top + i), self.rows), self.row_shape),
-            )
-            self.epilogue.write_row(
-                k, index, self.columns, panel * tile.width, tile.width, sums + i * tile.width
-            )
+            index = self._index(batch, top + i)
+            self.epilogue.write_row(k, index, self.columns, panel * width, width, sums + i * width)
 
 
 def _merge_taps(read: Reader, lhs: Value, first_tap: int) -> tuple[Shape, Dim]:

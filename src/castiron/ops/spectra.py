@@ -35,7 +35,9 @@ def transform(real: Value, imaginary: Value | None, bins: Dim) -> Complex:
     if isinstance(length, int) and length.bit_count() == 1:
         result = _by_halving(x, length.bit_length() - 1)
     else:
-        result = _by_convolution(x)
+        # Its three transforms would each add their rounding errors.
+        wide = _by_convolution((ir.cast(x[0], FLOAT64), ir.cast(x[1], FLOAT64)))
+        result = ir.cast(wide[0], real.dtype), ir.cast(wide[1], real.dtype)
     if imaginary is None:  # The lowest and highest frequencies of a real signal are exactly real.
         at = ir.iota(result[1].shape[-1])
         result = result[0], ir.where(ir.equal(at, 0) | ir.equal(2 * at, length), 0, result[1])

@@ -159,13 +159,11 @@ def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) 
         ir.Arm(condition)
         for condition in (dims.at_most(_FEWEST_ROWS, rows), dims.less(rows, _FEWEST_ROWS))
     ]
-    results = []
-    for arm, build in zip(
-        arms, (kernel, lambda: _for_few_rows(result, scores.product)), strict=True
-    ):
-        with arm.building():
-            results.append([ir.builder().retype(build(), result.shape)])
-    return ir.join(arms, results)[0]
+    with arms[0].building():
+        for_many = ir.builder().retype(kernel(), result.shape)
+    with arms[1].building():
+        for_few = ir.builder().retype(_for_few_rows(result, scores.product), result.shape)
+    return ir.join(arms, [[for_many], [for_few]])[0]
 
 
 def _for_few_rows(result: Value, product: Value) -> Value:

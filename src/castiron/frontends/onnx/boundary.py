@@ -37,7 +37,7 @@ class OnnxModel:
 
     def __init__(self, source: Source, variant: Variant) -> None:
         model = read_model(source)
-        self._source, self._variant = source, variant
+        self._source, self._variant, self.file_bytes = source, variant, source.size
         self._graph, self._functions = Graph(model.graph, variant.outputs), local_functions(model)
         self._graph.outputs = list(dict.fromkeys(self._graph.outputs))
         if absent := [name for name in variant.outputs or () if name not in self._graph.defined]:
