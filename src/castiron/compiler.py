@@ -27,9 +27,10 @@ def compile_variant(
         model = OnnxModel(source, variant)
         imported, locations = model.build(), model.external_locations
         # Nodes and values refer to each other, so only a collection frees the weights in them.
-        collect = gc.collect if locations or model.file_bytes > _LARGE_FILE else lambda: 0
+        large = bool(locations) or model.file_bytes > _LARGE_FILE
         del model
-        collect()
+        if large:
+            gc.collect()
         if isinstance(imported, Question):
             return imported, locations
         graph, interface = imported
@@ -37,7 +38,8 @@ def compile_variant(
         target = Target(cpu)
         scheduled = schedule(graph, target, profile=variant.profile)
         del imported, graph
-        collect()
+        if large:
+            gc.collect()
         code, support = scheduled.module.object_code(), support_code(target)
     return Artifact(interface, scheduled.manifest, code, support, scheduled.weights), locations
 
