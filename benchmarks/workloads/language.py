@@ -78,8 +78,10 @@ class _Translator(nn.Module):
         encoded, last = self.encode(self.bytes(text)[:, None])
         memory, state = encoded[:, 0], last[0]
         keys, word = self.keys(memory), torch.zeros(1, dtype=torch.long)
-        words, scores = word, torch.zeros(1)
-        while bool(word[0] != 1) and words.size(0) <= 56:
+        words, scores, steps = word, torch.zeros(1), 0
+        # A limit on words.size(0) instead exports to a loop that ONNX Runtime never leaves.
+        while bool(word[0] != 1) and steps < 56:
+            steps += 1
             focus = self.score((keys + self.ask(state)).tanh()).softmax(0).t() @ memory
             entering = self.enter(torch.cat([self.words(word), focus], 1))
             recurring = self.recur(state)
