@@ -13,7 +13,6 @@ from castiron.base.artifact import Placeholder
 from castiron.base.dtypes import Array
 from castiron.base.errors import InputError, RunError
 from castiron.runtime import feeds
-from castiron.runtime.session import MisspeculationError
 
 _IN_USE = "this context is in use on another thread; give each caller its own"
 
@@ -80,15 +79,7 @@ class Context:
         if not self._lock.acquire(blocking=False):
             raise RunError(_IN_USE)
         try:
-            results, speculate, direct = None, True, self._runner.direct
-            if direct and timeout is None:
-                try:
-                    results = direct.run(self._feed)
-                except MisspeculationError:
-                    speculate = False
-            if results is None:
-                values = feeds.check_feed(self._signature, self._feed)
-                results = self._runner.run(values, timeout, speculate=speculate)
+            results = self._runner.run(self._feed, timeout)
             bound = self._fill_bound_outputs(results) if self._bound_outputs else None
             for destination, source in self._carries.items():
                 self._feed[destination] = results[source]

@@ -13,7 +13,6 @@ from castiron.base.artifact import Placeholder, Variant
 from castiron.base.errors import InputError, ModelError
 from castiron.base.source import MAIN, FileSource, MemorySource, Source
 from castiron.runtime import feeds
-from castiron.runtime.session import MisspeculationError
 from castiron.runtime.threads import check_threads, default_threads
 
 
@@ -86,7 +85,6 @@ class Model:
         count = default_threads() if threads is None else check_threads(threads)
         self._variants = Variants(source, variant, cached=cache)
         self._runner = Runner(self._variants, count)
-        self._run_directly = self._runner.direct.run if self._runner.direct else lambda feed: None
 
     @property
     def inputs(self) -> tuple[Placeholder, ...]:
@@ -122,15 +120,7 @@ class Model:
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """The outputs by name, in graph order or that of `outputs`. `timeout` is in seconds."""
-        results, speculate = None, True
-        if timeout is None:
-            try:
-                results = self._run_directly(feed)
-            except MisspeculationError:
-                speculate = False
-        if results is None:
-            values = feeds.check_feed(self._variants.signature, feed)
-            results = self._runner.run(values, timeout, speculate=speculate)
+        results = self._runner.run(feed, timeout)
         if outputs is None:
             return results
         try:

@@ -8,7 +8,7 @@ from typing import Any
 from castiron.api.variants import Variants
 from castiron.base.errors import InputError
 from castiron.base.strings import StringTable
-from castiron.runtime import host, ports
+from castiron.runtime import feeds, host, ports
 from castiron.runtime.session import MisspeculationError, Program, Session
 
 _LONGEST_TIMEOUT = 2**62
@@ -49,7 +49,19 @@ class Runner:
         for session in self.sessions():
             session.trim()
 
-    def run(
+    def run(self, feed: Mapping[Any, Any], timeout: float | None) -> dict[str, Any]:
+        """The direct session declines a feed that needs checking or converting."""
+        speculate = True
+        if self.direct and timeout is None:
+            try:
+                if (results := self.direct.run(feed)) is not None:
+                    return results
+            except MisspeculationError:
+                speculate = False
+        values = feeds.check_feed(self.variants.signature, feed)
+        return self.run_checked(values, timeout, speculate=speculate)
+
+    def run_checked(
         self, values: Mapping[str, Any], timeout: float | None, *, speculate: bool = True
     ) -> dict[str, Any]:
         """`values` have been through `feeds.check_feed`."""
@@ -65,7 +77,7 @@ class Runner:
             while arrays is None:  # Another thread may take the new session first.
                 arrays = self._add_session(program).run(feed, nanoseconds)
         except MisspeculationError:
-            return self.run(values, timeout, speculate=False)
+            return self.run_checked(values, timeout, speculate=False)
         finally:
             host.current_strings.reset(token)
         return ports.decode(program.interface.signature.outputs, program.outputs, arrays, strings)

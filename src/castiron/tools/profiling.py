@@ -74,10 +74,10 @@ def profile(
     """The kernels in order, and the seconds of a whole run."""
     variants = Variants(open_source(model), Variant(profile=True), cached=True)
     runner, values = Runner(variants, threads), check_feed(variants.signature, feed)
-    runner.run(values, None)
+    runner.run_checked(values, None)
     for session in runner.sessions():
         session.take_counters()
-    times = repeat_for(partial(runner.run, values, None), seconds)
+    times = repeat_for(partial(runner.run_checked, values, None), seconds)
     roof, kernels = measure_roof(threads), []
     for session in runner.sessions():
         for probe, counters in session.take_counters().items():
