@@ -215,10 +215,6 @@ class Val(Operand):
             return self
         return self.fn.pure(self.dtype, 1, f"extractelement {self}, i32 {index}", self)
 
-    def with_lane(self, index: int, scalar: Val) -> Val:
-        text = f"insertelement {self}, {scalar}, i32 {index}"
-        return self.fn.pure(self.dtype, self.lanes, text, self, scalar)
-
     def shuffle(self, picks: Sequence[int], other: Val | None = None) -> Val:
         """Lanes by number, where those of `other` follow this vector's."""
         if len(picks) == 1 and other is None:
