@@ -5,8 +5,9 @@ loads overlap, and only leaving the loop can be mispredicted.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
-from castiron.base.dtypes import INT64, UINT32
+from castiron.base.dtypes import INT64
 from castiron.codegen import Val
 from castiron.codegen.vector_math import OPERATIONS
 from castiron.ir import dims
@@ -20,7 +21,7 @@ from castiron.kernels.sequential import generates
 from castiron.kernels.terms import Reader
 from castiron.kernels.tuned import start_of_row
 
-_WALKERS, _PACK = 256, 16
+_WALKERS, _PACK = 256, 8  # On Zen 5, a pack of 4 or 16 is a third slower.
 _STEPS_PER_TEST = 2
 _MOST_ROWS = 64  # They share a tree while it is in the first cache.
 _CYCLES_PER_WALK = 20
@@ -30,28 +31,29 @@ _CYCLES_PER_WALK = 20
 def forest(
     k: Kernel, op: p.Forest, read: Reader, operands: Sequence[Value], out: Strided
 ) -> Launch:
-    x = operands[0]
-    thresholds, links, trees, weights = (start_of_row(k, read, table, ()) for table in operands[1:])
-    (count, features), tree_count, width = x.shape, operands[3].shape[0], operands[4].shape[1]
+    x, dtype, stride = operands[0], out.start.dtype, len(op.Node)
+    table, trees, weights = (start_of_row(k, read, table, ()) for table in operands[1:])
+    (count, features), (tree_count, _), (leaves, width) = x.shape, *(y.shape for y in operands[2:])
     lanes = k.target.lanes(x.dtype)
     columns, targets = Axis(k, features, lanes), Axis(k, op.targets, lanes)
     leaf = Axis(k, width, 1 if width == 1 else lanes)
     block = dims.clamp(count // 4, 1, _MOST_ROWS)
     row_stride, sum_stride = columns.steps * lanes, targets.steps * lanes
-    copied, sums = (k.scratch(block * stride, x.dtype) for stride in (row_stride, sum_stride))
-    nodes, rows_of = (k.stack(_WALKERS + _PACK, dtype) for dtype in (UINT32, INT64))
+    copied, sums = k.scratch(block * row_stride, x.dtype), k.scratch(block * sum_stride, dtype)
+    nodes, rows_of = (k.stack(_WALKERS + _PACK, INT64) for _ in range(2))
 
     def walk(first: Val) -> None:
+        walkers = [k.variable((nodes + first)[i]) for i in range(_PACK)]
         with k.repeat() as leave_if:
-            furthest = k.constant(0, UINT32)
-            for walker in range(_PACK):
-                node, row = (nodes + first)[walker], (rows_of + first)[walker].as_pointer(x.dtype)
-                for _ in range(_STEPS_PER_TEST):
-                    link = links + node.cast(INT64) * 3
-                    passes = row[link[0].cast(INT64)] <= thresholds[node.cast(INT64)]
-                    node = (link + 1)[(~passes).cast(INT64)].cast(UINT32)
-                (nodes + first)[walker], furthest = node, furthest.max(node)
-            leave_if(furthest.cast(INT64) < operands[4].shape[0])
+            for _ in range(_STEPS_PER_TEST):
+                for i, walker in enumerate(walkers):
+                    node, row = walker.get(), (rows_of + first)[i].as_pointer(x.dtype)
+                    key = row[(table + op.Node.FEATURE)[node].cast(INT64)]
+                    above = (table + op.Node.THRESHOLD)[node] < key
+                    walker.set((table + op.Node.AT_MOST)[node + above.cast(INT64)].cast(INT64))
+            leave_if(reduce(Val.max, (walker.get() for walker in walkers)) < leaves * stride)
+        for i, walker in enumerate(walkers):
+            (nodes + first)[i] = walker.get()
 
     with k.over(dims.ceildiv(count, block), k.first_task, k.end_task) as task:
         rows = dims.minimum(count - task * block, block)
@@ -63,7 +65,7 @@ def forest(
 
             columns.run(copy)
         with k.loop(rows * sum_stride, step=lanes) as at:
-            (sums + at).store(k.constant(identity_of(op.combiner, x.dtype), x.dtype, lanes))
+            (sums + at).store(k.constant(identity_of(op.combiner, dtype), dtype, lanes))
 
         group = k.number(_WALKERS // rows)
         with k.loop(tree_count, step=group) as first:
@@ -71,21 +73,17 @@ def forest(
             with k.loop(last, first) as tree, k.loop(rows) as i:
                 number = (tree - first) * rows + i
                 nodes[number], rows_of[number] = (
-                    trees[2 * tree].cast(UINT32),
+                    trees[2 * tree],
                     (copied + i * row_stride).address(),
                 )
             walkers = (last - first) * rows
-            (nodes + walkers).store(k.constant(0, UINT32, _PACK))
+            (nodes + walkers).store(k.constant(0, INT64, _PACK))
             (rows_of + walkers).store(copied.address().splat(_PACK))
             with k.loop(walkers, step=_PACK) as pack:
                 walk(pack)
             with k.loop(last, first) as tree, k.loop(rows) as i:
-                source = weights + nodes[(tree - first) * rows + i].cast(INT64) * width
-                total = (
-                    sums
-                    + i * sum_stride
-                    + (trees[2 * tree + 1].cast(INT64) if width != op.targets else 0)
-                )
+                source = weights + nodes[(tree - first) * rows + i] / stride * width
+                total = sums + i * sum_stride + (trees[2 * tree + 1] if width != op.targets else 0)
 
                 def add(mask: Val | None) -> None:
                     at = leaf.counter * leaf.lanes

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT64, INT32, INT64, Array, DType
+from castiron.base.dtypes import FLOAT64, INT64, Array, DType
 from castiron.base.errors import ModelError
 from castiron.ir import Value, dims
 from castiron.ir.primitives import Forest
@@ -86,18 +86,35 @@ def predict(
     table = np.full((max(leaves, 1), 1 if narrow else targets), nothing, x.dtype)
     combine = {"min": np.minimum, "max": np.maximum, "add": np.add}[combiner]
     combine.at(table, (votes.leaves, votes.targets * (not narrow)), votes.weights.astype(x.dtype))
+    # A classifier's leaves are mostly alike, and a small table stays in the cache.
+    as_bytes = table.view(f"V{table[0].nbytes}")[:, 0]
+    _, distinct, leaf_rows = np.unique(as_bytes, return_index=True, return_inverse=True)
+    table = table[distinct]
 
     def renumbered(nodes: Array) -> Array:
-        return np.where(nodes < 0, ~nodes, nodes + len(table))
+        numbers = np.where(nodes < 0, leaf_rows[np.maximum(~nodes, 0)], nodes + len(table))
+        return numbers * len(Forest.Node)
 
-    links[:, 1:] = renumbered(links[:, 1:])
-    links = np.vstack([np.arange(len(table))[:, None] * [0, 1, 1], links]).astype(INT32)
-    starts = np.stack([renumbered(trees.roots), firsts * narrow], 1).astype(INT32)
-    tables = np.pad(thresholds, (len(table), 0)), links, starts, table
-    result = ir.builder().emit(Forest(combiner, targets), x, *map(ir.constant, tables))
+    keys = _keys(x)
+    limits = ir.where(is_nan(floats := ir.constant(thresholds)), 0, _keys(floats))
+    features, children = (
+        ir.constant(y, keys.dtype) for y in (links[:, :1], renumbered(links[:, 1:]))
+    )
+    ends = np.arange(len(table))[:, None] * len(Forest.Node) * [0, 0, 1, 1]
+    inner = ir.concat([features, ir.unsqueeze(limits, 1), children], 1)
+    nodes = ir.concat([ir.constant(ends, keys.dtype), inner], 0)
+    starts = ir.constant(np.stack([renumbered(trees.roots), firsts * narrow], 1))
+    result = ir.builder().emit(Forest(combiner, targets), keys, nodes, starts, ir.constant(table))
     if combiner != "add":
         return ir.where(ir.equal(result, nothing), 0, result)
     return result / len(trees.roots) if aggregate == "AVERAGE" else result
+
+
+def _keys(x: Value) -> Value:
+    """Unsigned integers in the order of these floats, with NaN last. They compare sooner."""
+    bits = ir.bitcast(ir.absolute(x), np.dtype(f"u{x.dtype.itemsize}"))
+    middle = 2 ** (8 * x.dtype.itemsize - 1)
+    return ir.where(x < 0, middle - bits, middle + bits)
 
 
 def _owners(trees: Trees, leaves: int) -> Array:
@@ -135,7 +152,7 @@ def _bounds(thresholds: Array, dtype: DType) -> tuple[Array, Array]:
 
 
 def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array, Array]:
-    """Thresholds and links, as `Forest` takes them."""
+    """Each node's threshold, and its (feature, next node if that is at most so, next if not)."""
     tests, (at_most, below) = trees.tests, _bounds(trees.thresholds.astype(FLOAT64), dtype)
     if not np.isin(tests, list(Test)).all():
         raise ModelError("a node has an unknown mode")

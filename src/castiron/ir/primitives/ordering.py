@@ -1,6 +1,7 @@
 """Primitives that walk their operand in order."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -78,16 +79,21 @@ class SuppressBoxes(Primitive):
 class Forest(Primitive):
     """Walks each row down each decision tree, and combines the leaves that it reaches.
 
-    Operands: rows [n, features]; a threshold for each node; its (feature, next node if the feature
-    is at most the threshold, next node if not); each tree's (root, first target); the weights
-    [leaves, width] that a leaf has for consecutive targets. The first nodes are the leaves,
-    and lead to themselves.
+    Operands: rows [n, features] of unsigned keys; `Node`s [nodes, 4] of that dtype; each tree's
+    (root, first target); the weights [leaves, width] that a leaf has for consecutive targets.
+    The first nodes are the leaves, and lead to themselves.
     """
+
+    class Node(IntEnum):
+        FEATURE = 0
+        THRESHOLD = 1
+        AT_MOST = 2  # The next node, as every node is named: by the offset of its first element.
+        ABOVE = 3
 
     combiner: Combiner
     targets: int
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        rows, thresholds, _, _, weights = operands
-        assert rows.dtype == thresholds.dtype == weights.dtype
-        return (TensorType(rows.dtype, (rows.shape[0], self.targets)),)
+        rows, nodes, _, weights = operands
+        assert rows.dtype == nodes.dtype and rows.dtype.itemsize == weights.dtype.itemsize
+        return (TensorType(weights.dtype, (rows.shape[0], self.targets)),)
