@@ -1,12 +1,13 @@
 """Linear quantisation: real = (stored - zero point) * scale."""
 
 import ml_dtypes
+import numpy as np
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT32, INT32, UINT8, DType
+from castiron.base.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from castiron.base.errors import OperandError
 from castiron.ir import Value, dims
-from castiron.ops import arithmetic, linear, shapes
+from castiron.ops import linear, shapes
 from castiron.ops.casting import convert, is_floating, widen
 
 
@@ -43,14 +44,20 @@ def dequantise(x: Value, scale: Value, zero: Value | None) -> Value:
 
 def round_to(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
     """A real number of steps from the zero point, as `dtype`."""
-    if not is_floating(dtype):
-        steps = arithmetic.nearest_even(steps)
-    if zero is not None and not (is_floating(dtype) and ir.uniform_value(widen(zero)) == 0):
-        steps = steps + convert(zero, steps.dtype)
     if is_floating(dtype):
+        shifts = zero is not None and ir.uniform_value(widen(zero)) != 0
+        steps = steps + convert(zero, steps.dtype) if zero and shifts else steps
         return convert(steps, dtype, saturate=saturate)
-    info = ml_dtypes.iinfo(dtype)
-    return convert(ir.clamp(steps, info.min, info.max), dtype)
+    # Adding 1.5 times the first power of two that has no fraction rounds to even, and leaves the
+    # integer in the low bits. That takes a third of the instructions of rounding and converting.
+    wide, whole = (
+        (FLOAT64, INT64) if dtype.itemsize > 2 or steps.dtype == FLOAT64 else (FLOAT32, INT32)
+    )
+    offset, info = convert(zero or ir.scalar(0), whole), ml_dtypes.iinfo(dtype)
+    bounds = (ir.cast(end - offset, wide) for end in (info.min, info.max))
+    shift = np.array(1.5 * 2 ** np.finfo(wide).nmant, wide)
+    bits = ir.bitcast(ir.clamp(convert(steps, wide), *bounds) + float(shift), whole)
+    return convert(bits + (offset - int(shift.view(whole))), dtype)
 
 
 def quantise(x: Value, scale: Value, zero: Value | None, dtype: DType = UINT8) -> Value:

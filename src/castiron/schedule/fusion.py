@@ -91,9 +91,10 @@ class _Sweep:
         passes_on = isinstance(op, (*_POINTWISE, p.Retype))
         for value in node.outputs:
             reorders = isinstance(op, (p.Reshape, p.Transpose))
-            if _takes_epilogue(value) or (
-                (passes_on or reorders) and self._after_tuned & {*inputs}
-            ):
+            # Bytes are the better thing to store, and whoever reads them can widen them.
+            widens = isinstance(op, p.Cast) and inputs[0].dtype.itemsize == 1
+            follows = (passes_on or reorders) and not widens and self._after_tuned & {*inputs}
+            if _takes_epilogue(value) or follows:
                 self._after_tuned.add(value)
             rows = [self._reduced_along[x] for x in inputs if x in self._reduced_along]
             if isinstance(op, p.Reduce) and self._is_row(inputs[0], op.axes):
