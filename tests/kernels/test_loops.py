@@ -144,3 +144,43 @@ def test_integer_division_never_traps():
     assert (
         run("y = Div(a, b)", {"a": a, "b": b}).tolist() == [-(2**63), -3, -3, (2**62 + 1) // 3] * 5
     )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integer_division_is_exact(dtype):
+    random, info = Random(), np.iinfo(dtype)
+    for most in {min(info.max, 2**n) for n in (7, 24, 31, 52, 53, 62)}:
+        b = (
+            random.integers(999, 1, most, dtype) >> random.integers(999, 0, info.bits - 1, dtype)
+            | 1
+        )
+        a = random.integers(999, 0, most, dtype)
+        a[::2] = np.maximum(a // b * b, 1)[::2] - 1  # Just below a whole quotient.
+        sign = np.resize([1, 1, -1 if info.min else 1], 999).astype(dtype)
+        found = run("y = Div(a, b) z = Mod(a, b)", {"a": a * sign, "b": b}, outputs="y, z")
+        assert_same(found, [a // b * sign, a * sign % b])
+
+
+def test_powers_of_positive_numbers():
+    """Unlike those above, no vector of these needs the C library."""
+    x = np.abs(all_kinds_of_float())
+    x = x[np.isfinite(x)]
+    for e in (Random().normal(x.shape, 3), Random().normal(x.shape, 300), np.zeros_like(x)):
+        with np.errstate(all="ignore"):
+            expected = (x.astype("f8") ** e.astype("f8")).astype("float32")
+        assert_same(run("y = Pow(x, e)", {"x": x, "e": e}), expected, 6 * 2.0**-23, 2e-45)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_borders(mode):
+    inputs = [Random().normal((3, n)) for n in SIZES[1:]]
+    body = f'y = Pad<mode = "{mode}">(x, p)'
+    model = castiron.compile(model_of(body, {"x": inputs[0]}, p=[1, 19, 0, 2]))
+    for x in inputs:
+        assert_same(model.run({"x": x})["y"], np.pad(x, [(1, 0), (19, 2)], mode), 0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_tiles_of_any_width(dtype):
+    feeds = [{"x": Random().integers((2, n), 0, 99, dtype)} for n in (*SIZES, 65)]
+    agrees(model_of("y = Tile(x, r)", feeds[0], r=[2, 3]), *feeds)

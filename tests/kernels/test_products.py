@@ -135,15 +135,28 @@ def test_max_pool_inside_winograd(size):
     random = Random()
     x, w, b = random.normal((2, 64, *size)), random.normal((70, 64, 3, 3)), random.normal(70)
     body = """c = Conv<pads = [1, 1, 1, 1]>(x, w, b) r = Relu(c)
-        y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)"""
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r)
+        y = Transpose<perm = [0, 2, 3, 1]>(p)"""
     model = model_of(body, {"x": x}, w=w, b=b)
     assert kernels_of(model, {"x": x}) == ["loops", "winograd"]
     full = (convolve(x, w, [1, 1], [1, 1], [1] * 4, 1) + b[:, None, None]).clip(0)
     rows, columns = (n // 2 for n in size)
     expected = full[..., : 2 * rows, : 2 * columns].reshape(2, 70, rows, 2, columns, 2).max((3, 5))
+    expected = np.moveaxis(expected, 1, -1)
     assert_close_to_float64(castiron.compile(model).run({"x": x})["y"], expected)
 
 
 @pytest.mark.parametrize("groups", [1, 3])
 def test_one_filter_for_each_group(groups):
     assert "product" not in check_conv(Random(), 17 * groups, groups, [7], [90], groups=groups)
+
+
+@pytest.mark.parametrize(("width", "groups"), [(2, 9), (4, 3), (4, 17), (8, 5)])
+def test_narrow_groups(width, groups):
+    channels = width * groups
+    check_conv(Random(groups), channels, channels, [3, 3], [11, 19], [2, 1], groups=groups)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_one_filter_on_few_channels(channels):
+    assert check_conv(Random(), channels, 1, [5, 3], [20, 35]) == ["loops"]

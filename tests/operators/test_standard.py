@@ -71,7 +71,7 @@ def test_recurrent_layers(operator, gates, extra):
     check(body, feed, outputs="y, last", **weights)
 
 
-@pytest.mark.parametrize("length", [1, 6, 400, 1031, 2048])
+@pytest.mark.parametrize("length", [1, 6, 400, 1031, 2048, 2062, 30000])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_dft(length, dynamic):
     x = R.normal((3, length, 2))

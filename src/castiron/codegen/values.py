@@ -243,6 +243,12 @@ class Val(Operand):
             return self
         return self.fn.call_pure(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL, 1, self)
 
+    def first(self) -> Val:
+        """The number of the first lane that is on. There must be one."""
+        lanes = self.fn.vector(range(self.lanes), UINT8)
+        name = f"llvm.vector.reduce.umin.v{self.lanes}i8"
+        return self.fn.call_pure(name, UINT8, 1, self.select(lanes, self.lanes)).cast(INT64)
+
 
 class Pointer(Operand):
     """The address of elements of `dtype`. Offsets count elements. A bool is a byte in memory."""

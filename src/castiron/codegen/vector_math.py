@@ -1,7 +1,7 @@
 """The elementwise operations as vector code.
 
 The float32 functions are within 6 ULP, and right for huge arguments, infinities and NaN. The
-coefficients are minimax fits of relative error. Float64, and float32 `pow`, go to the C library.
+coefficients are minimax fits of relative error. Float64 goes to the C library.
 """
 
 import math
@@ -97,6 +97,29 @@ def _log(x: Val) -> Val:
     return ((x > 0.0) & (x < math.inf)).select(result, special)
 
 
+def _power(x: Val, y: Val) -> Val:
+    if x.dtype != FLOAT32:
+        return _library("pow", x, y)
+    x, y = x.fn.unify(x, y)
+
+    def usual() -> Val:
+        # The logarithm's error is multiplied by up to 128, so it is taken in float64.
+        bits = x.cast(FLOAT64).bitcast(INT64)
+        exponent = (bits - int(np.float64(math.sqrt(0.5)).view(np.int64))) >> 52
+        mantissa = (bits - (exponent << 52)).bitcast(FLOAT64)
+        s = (mantissa - 1.0) / (mantissa + 1.0)
+        series = _polynomial(s * s, [2 * _LOG2_E / n for n in range(1, 14, 2)])
+        logarithm = s.fma(series, exponent.cast(INT32).cast(FLOAT64))
+        scaled = (logarithm * y.cast(FLOAT64)).max(-151.0).min(129.0)
+        n = scaled.intrinsic("rint")
+        rest = ((scaled - n) * math.log(2)).cast(FLOAT32)
+        result = _times_power_of_two(_polynomial(rest, _EXP), n.cast(FLOAT32))
+        return x.eq(0.0).select((y > 0.0).select(0.0, y.eq(0.0).select(1.0, x + math.inf)), result)
+
+    ordinary = (x.bitcast(INT32) >= 0) & (x < math.inf) & (y.intrinsic("fabs") < math.inf)
+    return x.fn.choose((~ordinary).any(), lambda: _library("pow", x, y), usual)
+
+
 def _saturating(x: Val, limit: float, above: Sequence[float], below: Sequence[float]) -> Val:
     """An odd rational function that has reached 1 at `limit`."""
     x = x.max(-limit).min(limit)
@@ -149,8 +172,21 @@ def _divide(a: Val, b: Val) -> Val:
         return a / b
     # A zero divisor was refused earlier, but masked lanes hold one; and INT_MIN / -1 would trap.
     if a.dtype.kind == "u":
-        return a / b.max(1)
-    return b.eq(-1).select(-a, a / (b.eq(0) | b.eq(-1)).select(1, b))
+        return _quotient(a, b.max(1))
+    return b.eq(-1).select(-a, _quotient(a, (b.eq(0) | b.eq(-1)).select(1, b)))
+
+
+def _quotient(a: Val, b: Val) -> Val:
+    """CPUs divide integers one at a time, but floats by the vector, and exactly enough."""
+    if max(a.lanes, b.lanes) == 1:
+        return a / b
+    wide = FLOAT32 if a.dtype.itemsize < 4 else FLOAT64
+    dividend, whole = a.cast(wide), INT32 if a.dtype.itemsize < 4 else a.dtype
+    quotient = dividend / b.cast(wide)
+    if a.dtype.itemsize < 8:
+        return quotient.truncated(whole).cast(a.dtype)
+    huge = dividend.intrinsic("fabs") >= 2.0**52
+    return a.fn.choose(huge.any(), lambda: a / b, lambda: quotient.truncated(whole))
 
 
 def _remainder(a: Val, b: Val) -> Val:
@@ -209,7 +245,7 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "exp": _transcendental("exp", _exp),
     "log": _transcendental("log", _log),
-    "pow": lambda a, b: _library("pow", a, b),
+    "pow": _power,
     "tanh": _transcendental("tanh", lambda x: _saturating(x, 9.02, _TANH_ABOVE, _TANH_BELOW)),
     "erf": _transcendental("erf", lambda x: _saturating(x, 3.92, _ERF_ABOVE, _ERF_BELOW)),
     "erfc": _transcendental("erfc", _erfc),

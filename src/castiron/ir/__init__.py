@@ -4,7 +4,7 @@ The functions append to the builder whose `inside` block is running, as do Pytho
 values: `ir.exp(x - ir.reduce("max", x, [1]))`.
 """
 
-from castiron.ir.branches import Arm, join
+from castiron.ir.branches import Arm, either, join
 from castiron.ir.building import Builder, Scope, builder
 from castiron.ir.compute import (
     absolute,
@@ -121,6 +121,7 @@ __all__ = [
     "cumulative",
     "decide",
     "draw",
+    "either",
     "elementwise",
     "equal",
     "exp",

@@ -1,6 +1,6 @@
 """Builds `If`: two arms are filled in any order, then joined."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from castiron.base.errors import ModelError, OperandError
@@ -76,6 +76,19 @@ def join(arms: Sequence[Arm], results: Sequence[Sequence[Value]]) -> tuple[Value
         finish(arm.scope, values, types, list(fresh.values()))
     op = If(arms[0].condition, tuple(types), tuple(fresh.values()))
     return b.append(op, regions=tuple(arm.scope.region for arm in arms)).outputs
+
+
+def either(
+    condition: Dim, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """One of two ways to compute the same values, chosen at run time if need be."""
+    if isinstance(condition, int):
+        return then() if condition else otherwise()
+    arms, results = [Arm(condition), Arm(1 - condition)], []
+    for arm, build in zip(arms, (then, otherwise), strict=True):
+        with builder().inside(arm.scope):
+            results.append(build())
+    return join(arms, results)
 
 
 def finish(

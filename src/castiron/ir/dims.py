@@ -266,14 +266,24 @@ def estimate(dim: Dim) -> int:
 # Proofs
 
 
-def _at_last_indices(dim: Dim) -> Dim:
+def _lanes_at_the_end(dim: Dim) -> set[Symbol]:
+    """Indices that end where another and they together do, as the lanes of a masked vector."""
+    symbols = (atom for atom in atoms_of(dim) if isinstance(atom, Symbol))
+    limits = {symbol: symbol.limit for symbol in symbols if symbol.limit is not None}
+    return {each for each, limit in limits.items() if not atoms_of(limit).isdisjoint(limits)}
+
+
+def _at_last_indices(dim: Dim, only: set[Symbol] | None = None) -> Dim:
     """An upper bound of `dim` in which each index that only adds to it has its last value."""
     parts = []
     for monomial, factor in terms_of(dim).items():
         grows = factor > 0 and all(atom.low >= 0 for atom in monomial)
         atoms = [
             atom.limit - 1
-            if grows and isinstance(atom, Symbol) and atom.limit is not None
+            if grows
+            and isinstance(atom, Symbol)
+            and atom.limit is not None
+            and (not only or atom in only)
             else atom
             for atom in monomial
         ]
@@ -290,14 +300,24 @@ def provably_at_most(a: Dim, b: Dim) -> bool:
         or b in operands_of(a, "min")
         or a in operands_of(b, "max")
         or upper_bound(_at_last_indices(excess)) <= 0
+        or _ends_below(excess, 1)
     )
+
+
+def _ends_below(dim: Dim, limit: int) -> bool:
+    lanes = _lanes_at_the_end(dim)
+    return bool(lanes) and upper_bound(_at_last_indices(_at_last_indices(dim, lanes))) < limit
+
+
+def _is_digit(dim: Dim, base: int) -> bool:
+    return lower_bound(dim) >= 0 and _ends_below(dim, base)
 
 
 def _without_small_terms(dim: Dim, unit: int) -> Dim | None:
     """`dim // unit`, if the terms that `unit` does not divide cannot change the quotient."""
     terms = terms_of(dim).items()
     rest = _polynomial(term for term in terms if term[1] % unit)
-    if lower_bound(rest) // unit != upper_bound(rest) // unit:
+    if lower_bound(rest) // unit != upper_bound(rest) // unit and not _is_digit(rest, unit):
         return None
     whole = _polynomial((atoms, factor // unit) for atoms, factor in terms if factor % unit == 0)
     return whole + lower_bound(rest) // unit
@@ -318,7 +338,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
         return a // b
     whole = _polynomial((m, c // b) for m, c in a.terms.items() if c % b == 0 or not m)
     rest = a - whole * b
-    if isinstance(rest, int):
+    if isinstance(rest, int) or _is_digit(rest, b):
         return whole
     for unit in sorted({math.gcd(b, factor) for factor in rest.terms.values()} - {1}, reverse=True):
         if (reduced := _without_small_terms(rest, unit)) is not None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from castiron.base.dtypes import INT64
-from castiron.codegen import Val
+from castiron.base.dtypes import BOOL, INT64
+from castiron.codegen import Pointer, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
@@ -20,7 +20,10 @@ MOST_TAPS_IN_A_ROW = 64
 
 @dataclass(frozen=True)
 class Depthwise(Tuned):
-    """[batch, space..., channels] with [taps..., channels], in the dtype of the latter."""
+    """[batch, space..., channels] with [taps..., group, channels], in the dtype of the latter.
+
+    A group of channels that divides the vector mixes by shuffles.
+    """
 
     positions: Shape
     strides: tuple[int, ...]
@@ -35,8 +38,8 @@ class Depthwise(Tuned):
 
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         x, weights = operands
-        *line_taps, row_taps, channel_count = weights.shape
-        assert isinstance(row_taps, int)
+        *line_taps, row_taps, group, channel_count = weights.shape
+        assert isinstance(row_taps, int) and isinstance(group, int)
         lanes, width, lines = (
             k.target.lanes(weights.dtype),
             self.positions[-1],
@@ -72,16 +75,20 @@ class Depthwise(Tuned):
             channel = channels.counter * lanes
             with k.over(lines) as line:
                 taps = delinearize(line, line_taps)
-                rows = (
-                    start_of_row(k, epilogue.read, weights, (*taps, t)) for t in range(row_taps)
-                )
-                factors = [(row + channel).load(lanes, mask) for row in rows]
-                for entry, column in enumerate(columns):
-                    row = table[line * entries + entry].as_pointer(x.dtype)
-                    (row + (channel + next_strip)).prefetch(level=2)
-                    pixel = (row + channel).load(lanes, mask).cast(weights.dtype)
-                    for output, tap in users[column]:
-                        sums[output].set(pixel.fma(factors[tap], sums[output].get()))
+                with k.over(group) as member:
+                    rows = [
+                        start_of_row(k, epilogue.read, weights, (*taps, tap, member))
+                        for tap in range(row_taps)
+                    ]
+                    factors = [(row + channel).load(lanes, mask) for row in rows]
+                    for entry, column in enumerate(columns):
+                        row = table[line * entries + entry].as_pointer(x.dtype) + channel
+                        (row + next_strip).prefetch(level=2)
+                        pixel = _from_each_group(row + member, group, lanes, mask).cast(
+                            weights.dtype
+                        )
+                        for output, tap in users[column]:
+                            sums[output].set(pixel.fma(factors[tap], sums[output].get()))
             for output, total in enumerate(sums):
                 (results + (output * pitch + channel)).store(total.get())
 
@@ -106,5 +113,14 @@ class Depthwise(Tuned):
                 index = (batch, *outer, k.indices.name(k.number(number * strip + place), width))
                 row = results + place * pitch
                 epilogue.write_row(k, index, written, 0, pitch, row)
-        cycles = dims.product(grid) * channels.steps * (lines * row_taps + 4) * strip
+        cycles = dims.product(grid) * channels.steps * (lines * row_taps * group + 4) * strip
         return k.finish("depthwise", tasks=dims.product(grid), cycles=cycles)
+
+
+def _from_each_group(start: Pointer, group: int, lanes: int, mask: Val | None) -> Val:
+    """The first element of each group, in all the lanes of that group."""
+    if group == 1:
+        return start.load(lanes, mask)
+    firsts = start.fn.vector([lane % group == 0 for lane in range(lanes)], BOOL)
+    found = start.load(lanes, firsts if mask is None else firsts & mask)
+    return found.shuffle([lane - lane % group for lane in range(lanes)])

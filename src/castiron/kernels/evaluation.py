@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from castiron.base.dtypes import BOOL, FLOAT32, FLOAT64, is_float
 from castiron.codegen import Val, Variable
@@ -55,8 +56,19 @@ class Evaluator:
                 return self(term.body)
             case terms.Guarded():
                 return self._guarded(term)
+            case terms.Mostly():
+                return self._mostly(term)
         assert isinstance(term, Reduction)
         return self._reduce(term)
+
+    def _mostly(self, term: terms.Mostly) -> Val:
+        k, unusual = self.k, ~self.k.holds(*term.conditions)
+        if self.mask is not None and unusual.lanes > 1:
+            unusual &= self.mask
+        general, usual = (
+            partial(Evaluator(k, self.mask, self), x) for x in (term.general, term.usual)
+        )
+        return k.choose(unusual.any(), general, usual, k.indices.width(term.symbols))
 
     def _guarded(self, term: terms.Guarded) -> Val:
         k, outside = self.k, self(term.outside)
@@ -82,8 +94,11 @@ class Evaluator:
             consume(self(root), self.mask)
             return
         inner_symbols = dims.symbols_of(axis.index for axis in axes)
-        for term in root.walk(into_reductions=False):
-            if isinstance(term, Reduction) and inner_symbols.isdisjoint(term.symbols):
+        reductions = [t for t in root.walk(into_reductions=False) if isinstance(t, Reduction)]
+        for term in sorted(
+            reductions, key=lambda t: len(list(t.walk()))
+        ):  # A mean before a variance.
+            if inner_symbols.isdisjoint(term.symbols):
                 self(term)
 
         def body(mask: Val | None) -> None:
@@ -115,7 +130,7 @@ class Evaluator:
         element, (first, *rest) = term.element(nest.index), nest.axes
         if term.combiner != "add" or term.dtype != FLOAT32 or _is_short(count, nest.lanes):
             inner.loop(nest.axes, element, total.add)
-            return total.result() if nest.lanes == 1 else total.result().fold(combine)
+            return total.result() if nest.lanes == 1 else total.folded()
 
         wide = k.variable(k.constant(0, FLOAT64, total.lanes))
         inner_steps = dims.estimate(dims.product(axis.steps for axis in rest))
@@ -141,6 +156,7 @@ class _Accumulator:
         # Watching for NaN on the side leaves one instruction in the chain between iterations.
         extreme = is_float(term.dtype) and term.combiner in ("min", "max")
         self._saw_nan = k.variable(k.constant(False, BOOL, lanes)) if extreme else None
+        self._pick = Val.min if term.combiner == "min" else Val.max
         self.reset()
 
     def reset(self) -> None:
@@ -151,11 +167,15 @@ class _Accumulator:
             value = mask.select(value, self._identity)
         if self._saw_nan:
             self._saw_nan.set(self._saw_nan.get() | value.is_nan())
-            pick = Val.min if self._combiner == "min" else Val.max
-            self._total.set(pick(self._total.get(), value))
+            self._total.set(self._pick(self._total.get(), value))
         else:
             self._total.set(OPERATIONS[self._combiner](self._total.get(), value))
 
     def result(self) -> Val:
         total = self._total.get()
         return self._saw_nan.get().select(math.nan, total) if self._saw_nan else total
+
+    def folded(self) -> Val:
+        if not self._saw_nan:
+            return self._total.get().fold(OPERATIONS[self._combiner])
+        return self._saw_nan.get().any().select(math.nan, self._total.get().fold(self._pick))

@@ -13,7 +13,7 @@ from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
 from castiron.kernels.nest import Axis, BlockedAxis, Nest, Range
 from castiron.kernels.terms import Load, Reader, Reduction, Term
-from castiron.kernels.transpose import can_transpose, store_transposed
+from castiron.kernels.transpose import store_transposed
 
 _CYCLES_PER_TASK = 1000  # Enough to hide finding a task's indices, which may take divisions.
 
@@ -24,7 +24,7 @@ def emit_loops(
     def terms_at(index: Shape) -> list[Term]:
         return [read(value, index), Load(value.dtype, destination.start, destination.offset(index))]
 
-    nest = Nest(k, value.shape, order, terms_at, may_transpose=can_transpose(value.dtype))
+    nest = Nest(k, value.shape, order, terms_at, may_transpose=True)
     write = _writer(k, nest, destination)
     root = read(value, nest.index)
     reduced = _reduced_elements(root, nest)

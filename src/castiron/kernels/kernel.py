@@ -1,6 +1,6 @@
 """A kernel is a function over a range of tasks, which the pool may call from several threads."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -90,6 +90,15 @@ class Kernel(Function):
         start = self._scratch_bytes
         self._scratch_bytes += dims.ceildiv(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT
         return (self._scratch + start).of(dtype)
+
+    def either(
+        self, condition: Dim, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        """Like `branch`, but an arm that can never run is not written."""
+        if isinstance(condition, int):
+            (then if condition else otherwise)()
+        else:
+            self.branch(self.holds(condition), then, otherwise)
 
     def finish(self, name: str, *, tasks: Dim, cycles: Dim) -> Launch:
         function = self.module.define(self, name)

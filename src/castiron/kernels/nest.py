@@ -4,6 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from castiron.base.dtypes import FLOAT32, DType
 from castiron.codegen import Function, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
@@ -14,25 +17,29 @@ from castiron.kernels.terms import Compute, Guarded, Load, Lookup, Reduction, Te
 
 Range = tuple[Val | Dim, Val | Dim]
 _CYCLES_TO_TRANSPOSE = 40
-_MOST_WIDENED_TERMS = 40
+_MOST_WIDENED_TERMS, _MOST_LIGHT_TERMS = 40, 4
 
 
 class Axis:
     """One loop. With lanes, it counts whole vectors, and the last of them may be partly masked."""
 
-    def __init__(self, fn: Function, extent: Dim, lanes: int = 1) -> None:
-        self._fn, self.extent, self.lanes = fn, extent, lanes
+    def __init__(self, fn: Function, extent: Dim, lanes: int = 1, *, light: bool = False) -> None:
+        """A `light` body is worth writing twice, so that only the last step computes a mask."""
+        self._fn, self.extent, self.lanes, self._light = fn, extent, lanes, light
         self.steps = dims.ceildiv(extent, lanes)
         self.counter = Symbol.below(self.steps)
         self.lane: Dim = fn.indices.lanes(range(lanes)) if lanes > 1 else 0
+        if isinstance(self.lane, Symbol) and extent % lanes != 0:  # Those past it are masked.
+            self.lane.limit = extent - self.counter * lanes
         self.index: Dim = self.counter * lanes + self.lane
 
     def run(self, body: Callable[[Val | None], None], part: Range | None = None) -> None:
         """Call `body` with a mask, or None for all lanes, at each step or those in `part`."""
         fn, (start, end) = self._fn, part or (0, self.steps)
         whole = self.extent // self.lanes
-        # With mask registers a masked vector costs no more, so one copy of the code serves.
+        # With mask registers a masked vector costs little more, so one copy of the code serves.
         always_masked = self.lanes > 1 and whole != self.steps and fn.target.has_mask_registers
+        always_masked &= not self._light
         if whole == self.steps or always_masked:
             with fn.loop(end, start) as counter:
                 fn.indices.bind(self.counter, counter)
@@ -134,13 +141,14 @@ class Nest:
             options.append(_Option(run, lanes, sum(_cost(fn, root, run, lanes) for root in roots)))
         best = min(reversed(options), key=lambda x: x.cycles)  # Of equals, the one furthest inside.
         self.cycles_per_element, lanes = best.cycles, best.lanes
-        if (
-            best.run
-            and not best.transposed
-            and _gains_from_width(roots, best.run, lanes, accumulates)
-        ):
-            lanes *= fn.target.vector_registers // 8
-        self.axes = [Axis(fn, run.extent, lanes if run is best.run else 1) for run in runs]
+        light = False
+        if best.run and not best.transposed:
+            along = [t for root in roots for t in root.walk() if best.run.innermost in t.symbols]
+            lanes *= _widening(fn, along, best.run, lanes, accumulates)
+            light = len(along) <= _MOST_LIGHT_TERMS and dims.estimate(best.run.extent) > 4 * lanes
+        self.axes = [
+            Axis(fn, run.extent, lanes if run is best.run else 1, light=light) for run in runs
+        ]
         if best.transposed:
             self.axes[-1] = BlockedAxis(fn, runs[-1].extent, lanes)
         self.lanes = lanes
@@ -195,23 +203,27 @@ def _continues(dim: Dim, outer: Symbol, inner: Symbol, inner_extent: Dim) -> boo
     return dims.coefficient(dim, outer) == step * inner_extent
 
 
-def _gains_from_width(roots: Sequence[Term], run: _Run, lanes: int, accumulates: bool) -> bool:
-    """Whether chains of dependent operations would leave the CPU waiting, on a long, dense axis."""
-    terms = [term for root in roots for term in root.walk() if run.innermost in term.symbols]
-    chained = accumulates or any(
-        isinstance(t, Reduction) or (isinstance(t, Compute) and is_costly(t.op)) for t in terms
-    )
+def _widening(fn: Function, terms: Sequence[Term], run: _Run, lanes: int, accumulates: bool) -> int:
+    """How many times more lanes suit a dense axis: to fill registers, or so as not to wait."""
     dense = all(
         isinstance(t, Compute | Reduction)
         or (isinstance(t, Load) and dims.coefficient(t.offset, run.innermost) == 1)
         for t in terms
+    )
+    if not (terms and dense and len(terms) < _MOST_WIDENED_TERMS):
+        return 1
+    chained = accumulates or any(
+        isinstance(t, Reduction) or (isinstance(t, Compute) and is_costly(t.op)) for t in terms
     )
     long = (
         run.extent >= 12 * lanes
         if isinstance(run.extent, int)
         else dims.estimate(run.extent) > 64 * lanes
     )
-    return chained and dense and long and len(terms) < _MOST_WIDENED_TERMS
+    if chained and long:
+        return fn.target.vector_registers // 8
+    widest = max(t.dtype.itemsize for t in terms)
+    return max(_lanes(fn, run.extent, np.dtype(f"u{widest}")) // lanes, 1)
 
 
 def _is_dense(destination: Term, outer: _Run, inner: _Run) -> bool:
@@ -228,8 +240,8 @@ def _used(run: _Run, lanes: int) -> float:
     return extent / -(-extent // lanes)
 
 
-def _lanes(fn: Function, extent: Dim) -> int:
-    return min(fn.target.lanes(), 1 << (max(dims.upper_bound(extent), 2) - 1).bit_length())
+def _lanes(fn: Function, extent: Dim, dtype: DType = FLOAT32) -> int:
+    return min(fn.target.lanes(dtype), 1 << (max(dims.upper_bound(extent), 2) - 1).bit_length())
 
 
 def _cost(fn: Function, root: Term, run: _Run | None, lanes: int) -> float:

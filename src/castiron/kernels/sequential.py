@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
-from castiron.base.dtypes import BOOL, FLOAT32, INT64, UINT64, is_float
-from castiron.codegen import Pointer, Val
+from castiron.base.dtypes import BOOL, FLOAT32, INT64
+from castiron.codegen import Val
 from castiron.codegen.vector_math import OPERATIONS
 from castiron.ir import dims
 from castiron.ir import primitives as p
@@ -15,13 +13,15 @@ from castiron.ir.dims import Shape
 from castiron.ir.graph import Primitive, Value
 from castiron.ir.primitives.contraction import identity_of
 from castiron.ir.primitives.views import delinearize
+from castiron.kernels import access
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
 from castiron.kernels.nest import Axis
-from castiron.kernels.terms import Reader
+from castiron.kernels.terms import Reader, any_index
 
 Generator = Callable[[Kernel, Any, Reader, Sequence[Value], Strided], Launch]
 GENERATORS: dict[type[Primitive], Generator] = {}
+_STRIP = 16  # Vectors.
 
 
 def generates(kind: type[Primitive]) -> Callable[[Generator], Generator]:
@@ -29,7 +29,7 @@ def generates(kind: type[Primitive]) -> Callable[[Generator], Generator]:
 
 
 @contextmanager
-def _each_task(k: Kernel, shape: Shape) -> Iterator[Shape]:
+def each_task(k: Kernel, shape: Shape) -> Iterator[Shape]:
     with k.over(dims.product(shape), k.first_task, k.end_task) as task:
         yield delinearize(task, shape)
 
@@ -38,15 +38,31 @@ def _each_task(k: Kernel, shape: Shape) -> Iterator[Shape]:
 def cumulative(
     k: Kernel, op: p.Cumulative, read: Reader, operands: Sequence[Value], out: Strided
 ) -> Launch:
-    (x,), axis = operands, op.axis
-    others = (*x.shape[:axis], *x.shape[axis + 1 :])
-    with _each_task(k, others) as rest:
-        total = k.variable(k.constant(identity_of(op.combiner, x.dtype), x.dtype))
+    (x,), axis, base = operands, op.axis, k.pointer(out.start)
+    others, last = [*x.shape[:axis], *x.shape[axis + 1 :]], x.rank - 1
+    # Unless the axis is the last, vectors run along the last, and a task has a strip of them.
+    columns = Axis(k, others.pop(), k.target.lanes()) if axis != last else Axis(k, 1)
+    strip = dims.clamp(columns.steps, 1, _STRIP)
+    grid, totals = (
+        (*others, dims.ceildiv(columns.steps, strip)),
+        k.stack(_STRIP * columns.lanes, x.dtype),
+    )
+    with each_task(k, grid) as (*rest, number):
+        first = number * strip
+        with k.over(strip) as vector:
+            nothing = k.constant(identity_of(op.combiner, x.dtype), x.dtype, columns.lanes)
+            (totals + vector * columns.lanes).store(nothing)
         with k.over(x.shape[axis]) as at:
-            index = (*rest[:axis], at, *rest[axis:])
-            total.set(OPERATIONS[op.combiner](total.get(), Evaluator(k)(read(x, index))))
-            k.pointer(out.start)[out.offset(index)] = total.get()
-    return k.finish("cumulative", tasks=dims.product(others), cycles=3 * x.size)
+            index = (*rest[:axis], at, *rest[axis:], columns.index)[: x.rank]
+
+            def add(mask: Val | None) -> None:
+                total = totals + (0 if strip == 1 else (columns.counter - first) * columns.lanes)
+                both = total.load(columns.lanes), Evaluator(k, mask)(read(x, index))
+                total.store(result := OPERATIONS[op.combiner](*both))
+                access.store(k, base, out.offset(index), result, mask)
+
+            columns.run(add, (first, dims.minimum(first + strip, columns.steps)))
+    return k.finish("cumulative", tasks=dims.product(grid), cycles=3 * x.size // columns.lanes)
 
 
 @generates(p.Scatter)
@@ -55,16 +71,27 @@ def scatter(
 ) -> Launch:
     """`out` already holds the data."""
     data, updates, *indices = operands
-    with k.over_all(updates.shape) as index:
-        evaluate = Evaluator(k)
+    base, last = k.pointer(out.start), updates.rank - 1
+
+    def put(index: Shape, mask: Val | None) -> None:
+        evaluate = Evaluator(k, mask)
         coordinates, lookups = read.addressed(data.shape, op.addressing, indices, index)
         for symbol, term in lookups.items():
             k.indices.bind(symbol, evaluate(term))
-        place, update = (
-            k.pointer(out.start) + out.offset(coordinates),
-            evaluate(read(updates, index)),
-        )
-        place.store(OPERATIONS[op.combiner](place.load(), update) if op.combiner else update)
+        offset, update = out.offset(coordinates), evaluate(read(updates, index))
+        if op.combiner:
+            update = OPERATIONS[op.combiner](access.load(k, base, offset, mask), update)
+        access.store(k, base, offset, update, mask)
+
+    # Where whole rows are put, no two lanes can meet.
+    probe = any_index(updates.shape)
+    if last in op.addressing and all(probe[last] not in read(x, probe).symbols for x in indices):
+        columns = Axis(k, updates.shape[last], k.target.lanes(updates.dtype), light=True)
+        with k.over_all(updates.shape[:last]) as row:
+            columns.run(lambda mask: put((*row, columns.index), mask))
+    else:
+        with k.over_all(updates.shape) as index:
+            put(index, None)
     return k.finish("scatter", tasks=1, cycles=0)
 
 
@@ -91,76 +118,6 @@ def nonzero(
     return k.finish("nonzero", tasks=1, cycles=0)
 
 
-def _sort_key(x: Val) -> Val:
-    """An int64 that orders as `x` does, with -0 equal to 0 and NaN above everything."""
-    if not is_float(x.dtype):
-        return x.cast(INT64) ^ dims.INT64_MIN if x.dtype == UINT64 else x.cast(INT64)
-    magnitude = x.intrinsic("fabs").bitcast(np.dtype(f"i{x.dtype.itemsize}")).cast(INT64)
-    return x.is_nan().select(dims.INT64_MAX, (x < 0).select(-magnitude, magnitude))
-
-
-class _Heap:
-    """(key, position) pairs with the largest on top."""
-
-    def __init__(self, k: Kernel, keys: Pointer, positions: Pointer) -> None:
-        self.k, self.keys, self.positions = k, keys, positions
-
-    def at(self, slot: Val | int) -> tuple[Val, Val]:
-        return self.keys[slot], self.positions[slot]
-
-    def put(self, slot: Val | int, entry: tuple[Val, Val]) -> None:
-        self.keys[slot], self.positions[slot] = entry
-
-    def sink(self, entry: tuple[Val, Val], start: Val | int, size: Val) -> None:
-        """Replace the entry at `start`, and restore the order below it."""
-
-        def precedes(a: tuple[Val, Val], b: tuple[Val, Val]) -> Val:
-            return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
-
-        hole = self.k.variable(start)
-        with self.k.repeat() as leave_if:
-            left = hole.get() * 2 + 1
-            leave_if(left >= size)
-            right = (left + 1).min(size - 1)
-            child = precedes(self.at(left), self.at(right)).select(right, left)
-            leave_if(precedes(self.at(child), entry))
-            self.put(hole.get(), self.at(child))
-            hole.set(child)
-        self.put(hole.get(), entry)
-
-
-@generates(p.ArgSort)
-def argsort(
-    k: Kernel, op: p.ArgSort, read: Reader, operands: Sequence[Value], out: Strided
-) -> Launch:
-    """Keeps the first `count` in a heap, so picking a few of many takes one pass."""
-    (x,), count = operands, k.number(op.count)
-    *rows, length = x.shape
-    with _each_task(k, tuple(rows)) as row, k.when(count > 0):
-        heap = _Heap(k, k.scratch(op.count, INT64), k.pointer(out.start) + out.offset((*row, 0)))
-
-        def entry(at: dims.Dim) -> tuple[Val, Val]:
-            key = _sort_key(Evaluator(k)(read(x, (*row, at))))
-            return ~key if op.descending else key, k.number(at)
-
-        with k.over(length, 0, count) as at:
-            heap.put(k.number(at), entry(at))
-        with k.loop(count >> 1) as step:
-            parent = (count >> 1) - 1 - step
-            heap.sink(heap.at(parent), parent, count)
-        with k.over(length, count, length) as at:
-            candidate = entry(at)
-            with k.when(candidate[0] < heap.keys[0]):
-                heap.sink(candidate, 0, count)
-        with k.loop(count, 1) as done:
-            last = heap.at(count - done)
-            heap.put(count - done, heap.at(0))
-            heap.sink(last, 0, count - done)
-    return k.finish(
-        "argsort", tasks=dims.product(rows), cycles=dims.product(rows) * (length + 50 * op.count)
-    )
-
-
 @generates(p.SuppressBoxes)
 def suppress_boxes(
     k: Kernel, op: p.SuppressBoxes, read: Reader, operands: Sequence[Value], out: Strided
@@ -168,7 +125,7 @@ def suppress_boxes(
     boxes, eligible, overlap = operands
     (lists, length), lanes = eligible.shape, k.target.lanes()
     kept = [k.scratch(dims.minimum(length, op.most), FLOAT32) for _ in range(4)]
-    with _each_task(k, (lists,)) as (row,):
+    with each_task(k, (lists,)) as (row,):
         count = k.variable(0)
         with k.over(length) as at:
             evaluate = Evaluator(k)

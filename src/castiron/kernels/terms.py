@@ -99,6 +99,21 @@ class Guarded(Term):
 
 
 @dataclass(eq=False)
+class Mostly(Term):
+    """`general`, or `usual`, which is the same but cheaper, where all conditions hold."""
+
+    conditions: Shape
+    usual: Term
+    general: Term
+
+    def parts(self) -> tuple[Term, ...]:
+        return (self.usual,)
+
+    def own_dims(self) -> Shape:
+        return self.conditions
+
+
+@dataclass(eq=False)
 class Lookup(Term):
     """`body`, in which a symbol stands for an index that comes from data."""
 
@@ -174,7 +189,10 @@ class Reader:
             case p.View():
                 source = self(operands[0], op.source_index(index, operands[0].shape))
                 if isinstance(op, p.Pad) and (conditions := op.inside(index, operands[0].shape)):
-                    return Guarded(dtype, conditions, source, self(operands[1], ()))
+                    if op.mode == "constant":
+                        return Guarded(dtype, conditions, source, self(operands[1], ()))
+                    inner = tuple(at - before for at, before in zip(index, op.before, strict=True))
+                    return Mostly(dtype, conditions, self(operands[0], inner), source)
                 return source
             case p.Elementwise() | p.Cast() | p.Bitcast():
                 return Compute(dtype, op, tuple(self(operand, index) for operand in operands))

@@ -1,14 +1,12 @@
 """Turns a square of vectors over in registers, which costs far less than gathers or scatters."""
 
-from castiron.base.dtypes import FLOAT32, DType
+import numpy as np
+
+from castiron.base.dtypes import DType
 from castiron.codegen import Function, Module, Pointer, Val
 from castiron.ir.dims import Dim
 
 _MOST_INTERLEAVED = 4  # Such as the colours of an image.
-
-
-def can_transpose(dtype: DType) -> bool:
-    return dtype.itemsize == FLOAT32.itemsize
 
 
 def store_transposed(
@@ -32,13 +30,14 @@ def store_transposed(
             mask = fn.first_lanes((fn.number(rows) * columns - part).max(0), lanes)
             (destination + part).store(whole.shuffle(picks), mask)
         return
-    name = fn.module.shared("transpose", lambda: _define(fn.module))
+    dtype = np.dtype(f"u{square.dtype.itemsize}")
+    name = fn.module.shared(("transpose", dtype), lambda: _define(fn.module, dtype))
     fn.call_void(name, square, destination, stride, rows, columns)
 
 
-def _define(module: Module) -> str:
+def _define(module: Module, dtype: DType) -> str:
     fn, lanes = Function(module), module.target.lanes()
-    square, destination = fn.pointer_parameter(FLOAT32), fn.pointer_parameter(FLOAT32)
+    square, destination = fn.pointer_parameter(dtype), fn.pointer_parameter(dtype)
     stride, rows, columns = (fn.integer_parameter() for _ in range(3))
     vectors = [(square + row * lanes).load(lanes) for row in range(lanes)]
     for level in range(lanes.bit_length() - 1):  # Each level swaps one bit of the row and the lane.

@@ -42,7 +42,7 @@ def checked(indices: Value, size: Dim) -> Value:
         )
         index = dims.select(worst % 2, -1 - worst // 2, worst // 2)
         ir.require(dims.less(worst // 2, size), _OUT_OF_RANGE, index, size)
-    return ir.where(indices < 0, indices + size, indices)
+    return ir.where(indices >= 0, indices, indices + size)  # Sharing `negative` would store it.
 
 
 def take_unchecked(x: Value, axis: int, indices: Value) -> Value:

@@ -9,6 +9,8 @@ from castiron.base.dtypes import FLOAT64, INT64, STRING, Array, is_float
 from castiron.ir import Value
 from castiron.ops.casting import is_nan, widen
 
+_SPARSEST_TABLE = 16
+
 
 def _comparable(x: Value) -> Value:
     """Integers that are equal where the elements are, with all NaNs alike."""
@@ -27,9 +29,16 @@ def find(keys: Value, x: Value) -> Value:
 
 
 def _search(keys: Array, x: Value) -> Value:
-    """By halving, without branches."""
+    """In a table if the keys are close together, and otherwise by halving, without branches."""
     if not len(keys):
         return ir.full(x.shape, 0, INT64)
+    low, high = int(keys.min()), int(keys.max())
+    if high - low < _SPARSEST_TABLE * len(keys):
+        table = np.full(high - low + 2, len(keys))
+        np.maximum.at(last := np.zeros_like(table), keys - low, np.arange(len(keys)))
+        table[keys - low] = last[keys - low]
+        at = ir.where((x >= low) & (x <= high), x - low, len(table) - 1)
+        return ir.gather(ir.constant(table, INT64), (None,), at)
     order = np.argsort(keys, kind="stable")
     ordered, at, remaining = ir.constant(keys[order]), ir.full(x.shape, 0, INT64), len(keys)
     while remaining > 1:

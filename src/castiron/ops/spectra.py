@@ -9,6 +9,7 @@ from castiron.ops import arithmetic, shapes
 
 Complex = tuple[Value, Value]
 _LONGEST_BY_MATRIX = 1024
+_LONGEST_UNSPLIT, _LEAST_FACTOR = 128, 8
 
 
 def _unit(turns: Value, count: Dim, dtype: DType) -> Complex:
@@ -24,24 +25,71 @@ def _times(a: Complex, b: Complex) -> Complex:
 def transform(real: Value, imaginary: Value | None, bins: Dim) -> Complex:
     """The first `bins` frequencies along the last axis."""
     length = real.shape[-1]
-    if isinstance(length, int) and length <= _LONGEST_BY_MATRIX:
-        cos, sin = _unit(shapes.positions(length, 0, 2) * ir.iota(bins), length, real.dtype)
-        if imaginary is None:
-            return ir.matmul(real, cos), ir.matmul(real, sin)
-        return ir.matmul(real, cos) - ir.matmul(imaginary, sin), ir.matmul(real, sin) + ir.matmul(
-            imaginary, cos
-        )
-    x = real, imaginary or ir.full(real.shape, 0, real.dtype)
-    if isinstance(length, int) and length.bit_count() == 1:
-        result = _by_halving(x, length.bit_length() - 1)
+    if isinstance(length, int):
+        factor = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+        if length <= (_LONGEST_UNSPLIT if factor >= _LEAST_FACTOR else _LONGEST_BY_MATRIX):
+            return _by_matrix(real, imaginary, bins)
+    if isinstance(length, int) and factor > 1:
+        result = _by_factors(real, imaginary, factor)
     else:
-        # Its three transforms would each add their rounding errors.
-        wide = _by_convolution((ir.cast(x[0], FLOAT64), ir.cast(x[1], FLOAT64)))
-        result = ir.cast(wide[0], real.dtype), ir.cast(wide[1], real.dtype)
+        result = _of_any_length((real, imaginary or ir.full(real.shape, 0, real.dtype)))
     if imaginary is None:  # The lowest and highest frequencies of a real signal are exactly real.
         at = ir.iota(result[1].shape[-1])
         result = result[0], ir.where(ir.equal(at, 0) | ir.equal(2 * at, length), 0, result[1])
     return ir.narrow(result[0], -1, 0, bins), ir.narrow(result[1], -1, 0, bins)
+
+
+def _by_matrix(real: Value, imaginary: Value | None, bins: Dim) -> Complex:
+    length = real.shape[-1]
+    cos, sin = _unit(shapes.positions(length, 0, 2) * ir.iota(bins), length, real.dtype)
+    if imaginary is None:
+        return ir.matmul(real, cos), ir.matmul(real, sin)
+    return (
+        ir.matmul(real, cos) - ir.matmul(imaginary, sin),
+        ir.matmul(real, sin) + ir.matmul(imaginary, cos),
+    )
+
+
+def _by_factors(real: Value, imaginary: Value | None, factor: int) -> Complex:
+    """Cooley and Tukey's algorithm: as a matrix, transform the columns, twist, then the rows."""
+    length = real.shape[-1]
+    other = length // factor
+
+    def turned(x: Value) -> Value:
+        return ir.move_axis(x, -1, -2)
+
+    def columns(x: Value) -> Value:
+        return turned(shapes.unflatten(x, -1, other, factor))
+
+    first = transform(columns(real), imaginary and columns(imaginary), other)
+    twist = _unit(shapes.positions(factor, 0, 2) * ir.iota(other), length, real.dtype)
+    twisted = _times(first, twist)
+    second = transform(turned(twisted[0]), turned(twisted[1]), factor)
+    return shapes.merge_axes(turned(second[0]), -2, -1), shapes.merge_axes(
+        turned(second[1]), -2, -1
+    )
+
+
+def _of_any_length(x: Complex) -> Complex:
+    length = x[0].shape[-1]
+
+    def by_convolution() -> Complex:
+        # Its three transforms would each add their rounding errors.
+        wide = _by_convolution((ir.cast(x[0], FLOAT64), ir.cast(x[1], FLOAT64)))
+        real, imaginary = (ir.narrow(ir.cast(part, x[0].dtype), -1, 0, length) for part in wide)
+        return real, imaginary
+
+    stages, size = _power_of_two_from(length)
+    real, imaginary = ir.either(
+        dims.equal(size, length), lambda: _by_halving(x, stages), by_convolution
+    )
+    return real, imaginary
+
+
+def _power_of_two_from(least: Dim) -> tuple[Dim, Dim]:
+    """Its exponent, and itself."""
+    stages = dims.total(dims.less(2**bit, least) for bit in range(32))
+    return stages, ir.as_size(ir.to_dim(ir.scalar(1, INT64) << stages))
 
 
 def _by_halving(x: Complex, stages: Dim) -> Complex:
@@ -72,8 +120,7 @@ def _by_halving(x: Complex, stages: Dim) -> Complex:
 def _by_convolution(x: Complex) -> Complex:
     """Bluestein's algorithm, for any length: a convolution with a chirp, at a power of two."""
     length, last = x[0].shape[-1], x[0].rank - 1
-    stages = dims.maximum(dims.total(dims.less(2**bit, 2 * length - 1) for bit in range(32)), 1)
-    size = ir.as_size(ir.to_dim(ir.scalar(1, INT64) << stages))
+    stages, size = _power_of_two_from(dims.maximum(2 * length - 1, 2))
     distance = ir.minimum(ir.iota(size), size - ir.iota(size))
     chirp = _unit(distance * distance, 2 * length, x[0].dtype)
     padded = ir.pad(x[0], {last: (0, size - length)}), ir.pad(x[1], {last: (0, size - length)})

@@ -155,15 +155,12 @@ def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) 
     if dims.lower_bound(rows) >= _FEWEST_ROWS or queries.shape[-2] == turned_keys.shape[-1]:
         return kernel()
     # With a cache of keys, one graph serves both long prompts and single tokens.
-    arms = [
-        ir.Arm(condition)
-        for condition in (dims.at_most(_FEWEST_ROWS, rows), dims.less(rows, _FEWEST_ROWS))
-    ]
-    with arms[0].building():
-        for_many = ir.builder().retype(kernel(), result.shape)
-    with arms[1].building():
-        for_few = ir.builder().retype(_for_few_rows(result, scores.product), result.shape)
-    return ir.join(arms, [[for_many], [for_few]])[0]
+    retype = ir.builder().retype
+    return ir.either(
+        dims.at_most(_FEWEST_ROWS, rows),
+        lambda: [retype(kernel(), result.shape)],
+        lambda: [retype(_for_few_rows(result, scores.product), result.shape)],
+    )[0]
 
 
 def _for_few_rows(result: Value, product: Value) -> Value:

@@ -17,7 +17,7 @@ from castiron.schedule.invariants import find_invariants
 from castiron.schedule.layout import Copy, Layouts, is_generated, is_view
 
 _MOST_FUSED = 100  # Keeps registers from spilling, and recursion shallow.
-_FEWEST_COLUMNS = 8
+_FEWEST_COLUMNS, _FEWEST_TRANSPOSED = 8, 2**10
 _LONGEST_STRIDED_ROW = 128
 _POINTWISE = (p.Elementwise, p.Cast, p.Bitcast)
 
@@ -38,6 +38,8 @@ class Group:
     rows: Hashable = None
     """The axes along which a reduction's result is shared, if there is one."""
     size: int = 0
+    transposes: bool = False
+    """Whether it writes in another order than its root's own, which an epilogue does slowly."""
 
 
 @dataclass
@@ -129,7 +131,15 @@ class _Sweep:
 
     def _write_each(self, owner: Node | Region, values: tuple[Value, ...], place: Place) -> None:
         for position, value in enumerate(values):
-            group = self.fusion.groups[owner, position] = Group(place)
+            order = tuple(range(value.rank))
+            if isinstance(owner, Node) and isinstance(owner.op, (p.Concat, p.Scatter)):
+                order = self._layouts.order(owner.outputs[0])
+            own, wanted = (
+                [axis for axis in each if value.shape[axis] != 1][-1:]
+                for each in (self._layouts.order(value), order)
+            )
+            transposes = own != wanted and dims.estimate(value.size) >= _FEWEST_TRANSPOSED
+            group = self.fusion.groups[owner, position] = Group(place, transposes=transposes)
             self._accesses[value].add(_Access(group, _Mode.ALIGNED))
 
     def _visit(self, node: Node, place: Place) -> None:
@@ -170,7 +180,7 @@ class _Sweep:
             return fits and group.anchor is None
 
         aligned = modes == {_Mode.ALIGNED}
-        has_room = aligned and group.anchor is None and group.rows is None
+        has_room = aligned and not (group.anchor or group.rows or group.transposes)
         if isinstance(op, Tuned):
             return has_room and (_takes_epilogue(value) or (group.size <= 1 and not first.views))
         if isinstance(op, p.Reduce):

@@ -6,7 +6,7 @@ from castiron.base.dtypes import INT64, DType
 from castiron.codegen import Module
 from castiron.ir import Dim, Node, Region, Symbol, Value, dims
 from castiron.ir import primitives as p
-from castiron.kernels import forest  # noqa: F401  (It adds itself to GENERATORS.)
+from castiron.kernels import forest, sorting  # noqa: F401  (They add themselves to GENERATORS.)
 from castiron.kernels.fused import emit_loops
 from castiron.kernels.kernel import Address, Argument, Kernel, Launch, Strided
 from castiron.kernels.sequential import GENERATORS

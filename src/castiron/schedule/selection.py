@@ -18,6 +18,7 @@ from castiron.schedule.layout import contiguous
 from castiron.schedule.winograd_choice import choose_winograd, pool_in_winograd
 
 _FEW_CHANNELS = 8
+_SHUFFLED_GROUPS = (1, 2, 4, 8)
 _LARGEST_EXACT_FLOAT = 2**24
 
 
@@ -67,8 +68,10 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
     data, summed = weights.data, tuple(range(x.rank - 1))
     small = integers.as_bytes(x) if data is not None else None
     if (
-        depth == 1
-        and filters == op.groups != 1
+        depth in _SHUFFLED_GROUPS
+        and depth <= target.lanes(weights.dtype) // 2
+        and filters == op.groups * depth
+        and op.groups != 1
         and dims.upper_bound(taps[-1]) <= depthwise.MOST_TAPS_IN_A_ROW
     ):
         if (
@@ -97,19 +100,20 @@ def _rows(x: Value) -> Value:
 
 def _depthwise(op: Conv, x: Value, weights: Value) -> Value:
     kernel = depthwise.Depthwise(op.positions, op.strides, op.dilations)
-    return ir.builder().emit(kernel, _rows(x), contiguous(ir.squeeze(weights, -2)))
+    return ir.builder().emit(kernel, _rows(x), contiguous(weights))
 
 
 def _by_windows(
     op: Conv, x: Value, weights: Value, target: Target, dot: Dot | None = None
 ) -> Value:
     taps, (depth, filters) = ir.static(weights.shape[:-2], "the taps"), weights.shape[-2:]
-    grouped = ir.reshape(_rows(x), [*x.shape[:-1], op.groups, depth])
+    by_loops = filters == op.groups and not dot  # One filter would leave the tile's lanes idle.
+    few = dims.estimate(depth) < _FEW_CHANNELS
+    grouped = ir.reshape(x if by_loops and few else _rows(x), [*x.shape[:-1], op.groups, depth])
     windows = ir.window(grouped, range(1, x.rank - 1), taps, op.strides, op.dilations)
     windows = ir.move_axis(ir.move_axis(windows, x.rank, -1), x.rank - 1, 0)
     matrices = ir.reshape(weights, [math.prod(taps) * depth, op.groups, filters // op.groups])
-    if filters == op.groups and not dot and dims.estimate(depth) >= _FEW_CHANNELS:
-        # One filter would leave the tile's lanes idle, so they run along the channels instead.
+    if by_loops:
         shape = [op.groups, *[1] * (x.rank - 1), *taps, depth]
         terms = windows * ir.reshape(ir.move_axis(matrices, 1, 0), shape)
         return ir.move_axis(

@@ -204,17 +204,17 @@ class Pad(View):
             elif self.mode == "wrap":
                 moved.append(at % size)
             else:
-                period = dims.maximum(2 * size - 2, 1)
+                at, period = dims.maximum(dims.maximum(at, -at), 0), dims.maximum(2 * size - 2, 1)
                 moved.append(dims.minimum(at % period, period - at % period))
         return tuple(moved)
 
     def inside(self, index: Shape, operand: Shape) -> Shape:
-        """The conditions under which `index` is not in a constant border."""
+        """The conditions under which `index` is not in the border."""
         conditions = []
         for at, size, before, after in zip(index, operand, self.before, self.after, strict=True):
-            if self.mode == "constant" and dims.upper_bound(before) > 0:
+            if dims.upper_bound(before) > 0:
                 conditions.append(dims.at_most(before, at))
-            if self.mode == "constant" and dims.upper_bound(after) > 0:
+            if dims.upper_bound(after) > 0:
                 conditions.append(dims.less(at, before + size))
         return tuple(condition for condition in conditions if condition != 1)
 
