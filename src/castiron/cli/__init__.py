@@ -5,17 +5,27 @@ import sys
 import click
 
 from castiron.base.errors import Error
-from castiron.cli import examine, measure, run
+from castiron.cli import bundle, classify, examine, execute, measure, onnxifi, run, translate
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[
+        run.run,
+        classify.classify,
+        translate.translate,
+        measure.bench,
+        measure.profile,
+        examine.inspect,
+        examine.show_cache,
+        bundle.bundle,
+        onnxifi.onnxifi,
+        execute.execute,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="castiron")
 def commands() -> None:
-    """Compile ONNX models to native code, and run them."""
-
-
-for _command in (run.run, measure.bench, measure.profile, examine.inspect, examine.show_cache):
-    commands.add_command(_command)
+    """Compile ONNX and Caffe2 models to native code, and run them."""
 
 
 def main() -> None:

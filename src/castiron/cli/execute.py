@@ -1,0 +1,9 @@
+"""`castiron exec`."""
+
+import click
+
+
+@click.command("exec")
+def execute() -> None:
+    """Not written yet."""
+    raise NotImplementedError

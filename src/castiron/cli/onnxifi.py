@@ -1,0 +1,9 @@
+"""`castiron onnxifi`."""
+
+import click
+
+
+@click.command("onnxifi")
+def onnxifi() -> None:
+    """Not written yet."""
+    raise NotImplementedError
