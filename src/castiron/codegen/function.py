@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from castiron.base.abi import ALIGNMENT
-from castiron.base.dtypes import BOOL, INT32, INT64, DType, is_integer
+from castiron.base.dtypes import BOOL, INT32, INT64, UINT8, DType, is_integer
 from castiron.codegen.indices import Indices
-from castiron.codegen.values import Number, Operand, Pointer, Val, literal_text, type_text
+from castiron.codegen.values import Number, Operand, Pointer, Val, bytes_text, literal_text, type_text
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Expr, Symbol
 
@@ -56,12 +56,16 @@ class Variable:
 
 
 class Function:
-    """Every parameter is a pointer or an int64, and so is the result, if there is one."""
+    """Every parameter is a pointer or an int64, and so is the result, if there is one.
 
-    def __init__(self, module: Module, *, returns: bool = False) -> None:
+    A `portable` function runs on any CPU of the target's architecture.
+    """
+
+    def __init__(self, module: Module, *, returns: bool = False, portable: bool = False) -> None:
         self.module, self.target = module, module.target
         self.indices = Indices(self)
-        self.returns = returns
+        self.returns, self._portable = returns, portable
+        self._prologue = ""
         self._parameters: list[str] = []
         self._allocations: list[str] = []
         self._scopes = [_Scope()]
@@ -71,7 +75,12 @@ class Function:
         """The definition, from the parameters on."""
         last = "ret i64 0" if self.returns else "ret void"
         body = "\n".join((*self._allocations, *self._scopes[0].lines, last))
-        return f"({', '.join(self._parameters)}) #0 {{\n{body}\n}}"
+        attributes = f"#{int(self._portable)}{self._prologue}"
+        return f"({', '.join(self._parameters)}) {attributes} {{\n{body}\n}}"
+
+    def start_with(self, machine_code: bytes) -> None:
+        """Inline assembly would need a parser, and llvmlite has only this machine's."""
+        self._prologue = f" prologue {bytes_text(machine_code)}"
 
     def integer_parameter(self) -> Val:
         value = Val(self, INT64, 1, self._fresh("%"))
@@ -131,7 +140,7 @@ class Function:
     def first_lanes(self, count: Val | Dim, lanes: int) -> Val:
         """A mask of the lanes below `count`, which is not negative."""
         count = self.number(count).min(lanes)
-        if self.target.has_mask_registers and 8 <= lanes <= 64:
+        if {"avx512bw", "bmi2"} <= self.target.features and 8 <= lanes <= 64:
             ones = self.call_pure("llvm.x86.bmi.bzhi.64", INT64, 1, self.constant(-1), count)
             bits = ones.cast(np.dtype(f"i{lanes // 8}"))
             return self.pure(BOOL, lanes, f"bitcast {bits} to {type_text(BOOL, lanes)}", bits)
@@ -151,6 +160,10 @@ class Function:
     def symbol(self, name: str, dtype: DType = INT64) -> Pointer:
         """The address of a function or a global."""
         return Pointer(self, dtype, f"@{name}", 0)
+
+    def data(self, content: bytes, dtype: DType = UINT8) -> Pointer:
+        """The address of constant bytes."""
+        return self.symbol(self.module.constant(content), dtype)
 
     def imported(self, name: str) -> Pointer:
         """The address of a variable of the process."""

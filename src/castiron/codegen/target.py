@@ -11,9 +11,9 @@ from castiron.base.dtypes import FLOAT32, DType
 class Target:
     cpu: Cpu
 
-    @cached_property
+    @property
     def features(self) -> frozenset[str]:
-        return frozenset(flag[1:] for flag in self.cpu.features.split(",") if flag.startswith("+"))
+        return self.cpu.enabled
 
     @property
     def is_x86(self) -> bool:
@@ -25,7 +25,12 @@ class Target:
 
     @cached_property
     def vector_bytes(self) -> int:
-        return 64 if "avx512bw" in self.features else 32 if "avx" in self.features else 16
+        """The width that kernels are written for. Code is right with any: LLVM splits vectors."""
+        return max(self.integer_register_bytes, 32 if "avx" in self.features else 16)
+
+    @cached_property
+    def integer_register_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
     def vector_registers(self) -> int:

@@ -56,6 +56,11 @@ def literal_text(number: float, dtype: DType) -> str:
     return str((int(number) + half) % (2 * half) - half)
 
 
+def bytes_text(content: bytes) -> str:
+    escaped = "".join(f"\\{byte:02x}" for byte in content)
+    return f'[{len(content)} x i8] c"{escaped}"'
+
+
 def _operator(symbol: str, *, swapped: bool = False) -> Callable[[Val, Number], Val]:
     def apply(value: Val, other: Number) -> Val:
         a, b = value.fn.unify(other, value) if swapped else value.fn.unify(value, other)
@@ -223,12 +228,15 @@ class Val(Operand):
         text = f"shufflevector {self}, {other}, {self.fn.vector(picks, INT32)}"
         return self.fn.pure(self.dtype, len(picks), text, self, other)
 
-    def by_pieces(self, lanes: int, apply: Callable[[Val, Val], Val], other: Val) -> Val:
+    def by_pieces(self, lanes: int, apply: Callable[..., Val], *others: Val) -> Val:
         """For an instruction that takes only vectors of `lanes`."""
-        if self.lanes == lanes:
-            return apply(self, other)
+        if self.lanes <= lanes:
+            return apply(self, *others)
         halves = range(self.lanes // 2), range(self.lanes // 2, self.lanes)
-        low, high = (self.shuffle(x).by_pieces(lanes, apply, other.shuffle(x)) for x in halves)
+        low, high = (
+            self.shuffle(half).by_pieces(lanes, apply, *(x.shuffle(half) for x in others))
+            for half in halves
+        )
         return low.shuffle(range(self.lanes), high)
 
     def fold(self, combine: Callable[[Val, Val], Val]) -> Val:
