@@ -14,12 +14,17 @@ Only tensors cross. A sequence is its elements end to end and a table with a row
 optional is a bool before its content; and a tensor whose rank varies is a sequence of one.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum, StrEnum
 
 ENTRY = "castiron_run"
 ALIGNMENT = 64
 WORD = 8
 MAX_REPORTED_VALUES = 4
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class Status(IntEnum):
@@ -30,6 +35,11 @@ class Status(IntEnum):
 
 
 FIRST_CHECK = len(Status)
+OUT_OF_MEMORY_MESSAGE = "out of memory: a tensor needs {:,} bytes"
+
+
+def failure_message(place: str, problem: str, values: Sequence[object]) -> str:
+    return ": ".join(filter(None, (place, problem.format(*values))))
 
 
 class Header(IntEnum):
@@ -45,7 +55,8 @@ class Header(IntEnum):
     HOST_HOOK = 7  # `status hook(int64 call, int64 *words)`: see `runtime.host`.
     ENTROPY = 8  # Seeds the random operators that have no seed of their own.
     DRAWS = 9  # How many times random operators have run in this context.
-    REPORTED = 10  # The numbers in a failed check's message.
+    BORROWED = 10  # Nonzero if the slots are the caller's memory, and so can never grow.
+    REPORTED = 11  # The numbers in a failed check's message.
     SLOTS = REPORTED + MAX_REPORTED_VALUES
 
 

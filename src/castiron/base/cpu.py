@@ -26,7 +26,7 @@ class Cpu:
     name: str
     """What the code is tuned for."""
     features: str
-    """Such as `+avx2,-avx512f`: each of `base.features`. They alone decide what the code may use."""
+    """Such as `+avx2,-avx512f`: for each of `base.features`. The code uses no others."""
 
     @functools.cached_property
     def enabled(self) -> frozenset[str]:

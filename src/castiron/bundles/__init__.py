@@ -1,1 +1,1 @@
-"""A compiled model as an object file, a header and weights, for C programs."""
+"""Ahead-of-time bundles: a compiled model as an object file and a header, for C programs."""

@@ -18,7 +18,15 @@ import numpy as np
 from castiron.base.abi import ALIGNMENT
 from castiron.base.dtypes import BOOL, INT32, INT64, UINT8, DType, is_integer
 from castiron.codegen.indices import Indices
-from castiron.codegen.values import Number, Operand, Pointer, Val, bytes_text, literal_text, type_text
+from castiron.codegen.values import (
+    Number,
+    Operand,
+    Pointer,
+    Val,
+    bytes_text,
+    literal_text,
+    type_text,
+)
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Expr, Symbol
 

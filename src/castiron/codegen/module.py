@@ -99,6 +99,7 @@ class Module:
 
     def assembly(self) -> str:
         machine = self._machine()
+        machine.set_asm_verbosity(True)  # Comments mark the loops and the spills.
         return str(machine.emit_assembly(self._optimised(machine)))
 
     def _machine(self) -> llvm.TargetMachine:

@@ -74,7 +74,7 @@ class _State:
     def fail(self, status: int) -> NoReturn:
         values = self.context[Header.REPORTED : Header.SLOTS].tolist()
         if status == Status.OUT_OF_MEMORY:
-            raise RunError(f"out of memory: a tensor needs {values[0]:,} bytes")
+            raise RunError(abi.OUT_OF_MEMORY_MESSAGE.format(*values))
         if status == Status.TIMED_OUT:
             raise RunError(f"the run timed out after {self.context[Header.TIMEOUT] / 1e9:g} s")
         if status == Status.RAISED:
@@ -82,7 +82,7 @@ class _State:
         failure = self.program.manifest.failures[status - abi.FIRST_CHECK]
         if failure.blame is Blame.SPECULATION:
             raise MisspeculationError
-        message = ": ".join(filter(None, (failure.place, failure.problem.format(*values))))
+        message = abi.failure_message(failure.place, failure.problem, values)
         raise (InputError if failure.blame is Blame.INPUT else RunError)(message)
 
 

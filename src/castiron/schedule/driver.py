@@ -27,6 +27,7 @@ _CYCLES_WORTH_SHARING = 8000  # Handing work to a spinning thread and back costs
 class Driver:
     def __init__(self, module: Module, memory: MemoryPlan, *, profile: bool) -> None:
         self.module, self.memory, self.profile = module, memory, profile
+        self.is_random = False
         self.probes: list[Probe] = []
         self.failures: list[Failure] = []
         self.host_calls: list[HostCall] = []
@@ -40,7 +41,7 @@ class Driver:
             self.context_words += count
         return self._words[key]
 
-    def define_entry(self, program: Program) -> None:
+    def define_entry(self, program: Program, name: str) -> None:
         fn = _DriverFunction(self)
         inputs, outputs, offers = (fn.pointer_parameter(INT64) for _ in range(3))
         fn.context[Header.STARTED], fn.context[self.word("offers")] = 0, offers.address()
@@ -59,7 +60,7 @@ class Driver:
             tensor[Tensor.DATA], tensor[Tensor.SHAPE] = fn.base(buffer), sizes.address()
             for axis, size in enumerate(shape):
                 sizes[axis] = size
-        self.module.export(fn, abi.ENTRY)
+        self.module.export(fn, name)
 
     def define_steps(self, some: Sequence[Step]) -> str:
         fn = _DriverFunction(self)
@@ -153,6 +154,7 @@ class _DriverFunction(Function):
             case steps.Verify(check, source):
                 self._verify(check, source)
             case p.Draw(key, seed):
+                self._driver.is_random = True
                 self.context[Header.DRAWS] += 1
                 origin = self.context[Header.ENTROPY] if seed is None else self.constant(seed)
                 # SplitMix64's increment keeps the keys far apart.
@@ -215,7 +217,8 @@ class _DriverFunction(Function):
         if launch.scratch_bytes == 0 and dims.upper_bound(launch.cycles) < _CYCLES_WORTH_SHARING:
             self.call_void(launch.function, arguments, 0, launch.tasks, arguments, 0)
         else:
-            function = self.module.shared("launch", self._driver.define_launch)
+            key = "launch", self._memory.scratch_slot
+            function = self.module.shared(key, self._driver.define_launch)
             sizes: list[Dim] = [launch.tasks, launch.cycles, launch.scratch_bytes]
             self.attempt(function, self.symbol(launch.function), arguments, *sizes)
 

@@ -9,9 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from castiron.base.abi import ALIGNMENT
+import numpy as np
+import xxhash
+
+from castiron.base.abi import ALIGNMENT, aligned
 from castiron.base.arrays import aligned_empty
-from castiron.base.dtypes import Array
+from castiron.base.dtypes import UINT8, Array
 from castiron.ir import Dim, dims
 from castiron.kernels.kernel import Address, Argument
 from castiron.schedule.program import (
@@ -30,9 +33,16 @@ from castiron.schedule.program import (
 _SIMILAR_SIZE = 8  # Sharing a slot across a wider ratio would make every slot a large one.
 
 
+@dataclass(frozen=True)
+class Weights:
+    block: Array
+    parts: tuple[slice, ...]
+    """Where each constant is."""
+
+
 @dataclass
 class MemoryPlan:
-    weights: Array
+    weights: Weights
     weight_offsets: dict[Buffer, int]
     arena_bytes: int
     arena_offsets: dict[Buffer, int]
@@ -49,7 +59,8 @@ class _Life:
     sizes: list[Dim] = field(default_factory=list)
 
 
-def plan_memory(program: Program) -> MemoryPlan:
+def plan_memory(program: Program, earlier: Weights | None = None) -> MemoryPlan:
+    """The weights start with `earlier`, another program's, and repeat none of its constants."""
     lives: dict[Buffer, _Life] = defaultdict(_Life)
     _trace(program.steps, lives, 0)
     static: dict[Buffer, _Life] = {}
@@ -63,9 +74,8 @@ def plan_memory(program: Program) -> MemoryPlan:
     arena_slot, scratch_slot, first_shared = range(len(slots), len(slots) + 3)
     slots |= {buffer: first_shared + number for buffer, number in _share_slots(dynamic).items()}
     slot_count = max([scratch_slot, *slots.values()]) + 1
-    return MemoryPlan(
-        *_pack_weights(constants), *_plan_arena(static), slot_count, slots, arena_slot, scratch_slot
-    )
+    packed, arena = _pack_weights(constants, earlier), _plan_arena(static)
+    return MemoryPlan(*packed, *arena, slot_count, slots, arena_slot, scratch_slot)
 
 
 def _buffers(step: Step) -> Iterator[Buffer]:
@@ -108,21 +118,27 @@ def _trace(steps: Sequence[Step], lives: dict[Buffer, _Life], time: int) -> int:
     return time
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def _digest(data: Array) -> bytes:
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(data).reshape(-1).view(UINT8).data)
 
 
-def _pack_weights(constants: dict[Buffer, Array]) -> tuple[Array, dict[Buffer, int]]:
-    offsets, size = {}, 0
+def _pack_weights(
+    constants: dict[Buffer, Array], earlier: Weights | None
+) -> tuple[Weights, dict[Buffer, int]]:
+    earlier = earlier or Weights(np.empty(0, UINT8), ())
+    known = {_digest(earlier.block[part]): part.start for part in earlier.parts}
+    offsets, parts, size = {}, {}, earlier.block.size
     for buffer, data in constants.items():
-        offsets[buffer], size = size, size + _aligned(data.nbytes)
-    weights = aligned_empty((max(size, ALIGNMENT),))
-    weights[size:] = 0
-    for buffer, data in constants.items():
-        block = weights[offsets[buffer] :][: _aligned(data.nbytes)]
-        block[: data.nbytes].view(data.dtype).reshape(data.shape)[...] = data
-        block[data.nbytes :] = 0
-    return weights, offsets
+        offsets[buffer] = known.get(_digest(data), size) if known else size
+        if offsets[buffer] == size:
+            parts[buffer], size = slice(size, size + data.nbytes), size + aligned(data.nbytes)
+    block = aligned_empty((max(size, ALIGNMENT),))
+    block[: earlier.block.size], block[size:] = earlier.block, 0
+    for buffer, part in parts.items():
+        data = constants[buffer]
+        block[part].view(data.dtype).reshape(data.shape)[...] = data
+        block[part.stop : aligned(part.stop)] = 0
+    return Weights(block, (*earlier.parts, *parts.values())), offsets
 
 
 def _plan_arena(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
@@ -131,7 +147,7 @@ def _plan_arena(lives: dict[Buffer, _Life]) -> tuple[int, dict[Buffer, int]]:
     live: list[tuple[int, int, int]] = []  # Start, end, last use.
     for buffer, life in lives.items():
         live = sorted(entry for entry in live if entry[2] >= life.first)
-        needed, offset = _aligned(max(map(dims.upper_bound, life.sizes))), 0
+        needed, offset = aligned(max(map(dims.upper_bound, life.sizes))), 0
         for start, end, _ in live:
             if offset + needed <= start:
                 break

@@ -10,9 +10,15 @@ from castiron.codegen.support.python import define_python_calls
 from castiron.codegen.target import Target
 
 
+def define_support(module: Module) -> None:
+    """All that a model calls."""
+    for define in (define_pool, define_allocator, define_poll):
+        define(module)
+
+
 @functools.cache
 def support_code(target: Target) -> bytes:
     module = Module(target)
-    for define in (define_pool, define_allocator, define_poll, define_python_calls):
-        define(module)
+    define_support(module)
+    define_python_calls(module)
     return module.object_code()

@@ -9,7 +9,7 @@ from castiron.base.abi import ALIGNMENT, Block, Header, Status, Support
 from castiron.base.dtypes import INT32, INT64, UINT8
 from castiron.codegen.function import Function
 from castiron.codegen.module import Module
-from castiron.codegen.values import Pointer
+from castiron.codegen.values import Pointer, Val
 
 _HUGE_PAGE = 2**21
 _MADV_HUGEPAGE = 14
@@ -37,6 +37,13 @@ def _define_resize(module: Module, name: str, *, keep: bool) -> None:
     needed, capacity = fn.integer_parameter(), slot[Block.CAPACITY]
     with fn.when(needed <= capacity):
         fn.ret(Status.OK)
+
+    def fail_if(condition: Val) -> None:
+        with fn.when(condition, rare=True):
+            context[Header.REPORTED] = needed
+            fn.ret(Status.OUT_OF_MEMORY)
+
+    fail_if(context[Header.BORROWED].ne(0))
     if not keep:
         _free(fn, slot)
     # Doubling keeps appending linear; a little slack does the same for sizes that creep up.
@@ -44,9 +51,7 @@ def _define_resize(module: Module, name: str, *, keep: bool) -> None:
     size = size.max(capacity * 2) if keep else size + (size >> 3)
     huge, found = size >= _HUGE_PAGE, fn.stack(1, INT64)
     error = fn.call("posix_memalign", INT32, found, huge.select(_HUGE_PAGE, ALIGNMENT), size)
-    with fn.when(error.ne(0), rare=True):
-        context[Header.REPORTED] = needed
-        fn.ret(Status.OUT_OF_MEMORY)
+    fail_if(error.ne(0))
     data = found[0].as_pointer(UINT8)
     if fn.target.is_linux:
         with fn.when(huge):

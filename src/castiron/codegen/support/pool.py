@@ -24,6 +24,7 @@ _PIECES_PER_THREAD = 64
 # spinning stalls for milliseconds when another process wants the core.
 _SPINS, _YIELDS = 2_000, 2_000
 _FIELD_BITS = 20
+_STATE = "pool.state"
 
 
 class _Pool(IntEnum):
@@ -36,6 +37,7 @@ class _Pool(IntEnum):
     GRAIN = 4
     SCRATCH = 5
     SCRATCH_STRIDE = 6
+    STOPPING = 7
     FINISHED = _LINE
     BUSY = 2 * _LINE
     WORKERS = 2 * _LINE + 1
@@ -43,23 +45,24 @@ class _Pool(IntEnum):
     MUTEX = 4 * _LINE
     WAKE = 5 * _LINE
     SHARES = 6 * _LINE  # A word for each thread: (threads, end, front), changed atomically.
+    HANDLES = SHARES + MAX_THREADS * _LINE  # Each worker's `pthread_t`, or 0 if it was refused.
 
 
-_WORDS = _Pool.SHARES + MAX_THREADS * _LINE
+_WORDS = _Pool.HANDLES + MAX_THREADS
 
 
 def define_pool(module: Module) -> None:
-    module.zeroed_global("pool", _WORDS)
+    module.zeroed_global(_STATE, _WORDS)
     work = _define_work(module)
     _define_parallel(module, work, _define_worker(module, work))
     fn = Function(module)  # A forked child has the state but not the threads.
     with fn.loop(_WORDS) as word:
-        fn.symbol("pool")[word] = 0
+        fn.symbol(_STATE)[word] = 0
     module.export(fn, Support.RESET_POOL)
 
 
 def _share(fn: Function, thread: Val) -> Pointer:
-    return fn.symbol("pool") + _Pool.SHARES + thread * _LINE
+    return fn.symbol(_STATE) + _Pool.SHARES + thread * _LINE
 
 
 def _fields(share: Val) -> list[Val]:
@@ -69,7 +72,7 @@ def _fields(share: Val) -> list[Val]:
 def _define_work(module: Module) -> str:
     """Run pieces of the current job until none is left."""
     fn = Function(module)
-    me, pool = fn.integer_parameter(), fn.symbol("pool")
+    me, pool = fn.integer_parameter(), fn.symbol(_STATE)
     finished = fn.variable(0)
     threads = _fields(_share(fn, me).atomic_load())[2]
     with fn.loop(threads) as distance, fn.repeat() as leave_if:
@@ -104,10 +107,12 @@ def _wait_a_little(fn: Function, attempts: Val) -> None:
 
 def _define_worker(module: Module, work: str) -> str:
     fn = Function(module, returns=True)
-    me, pool = fn.integer_parameter(), fn.symbol("pool")
+    me, pool = fn.integer_parameter(), fn.symbol(_STATE)
     epoch, mutex = pool + _Pool.EPOCH, pool + _Pool.MUTEX
     with fn.repeat():
         seen = epoch.atomic_load()
+        with fn.when((pool + _Pool.STOPPING).atomic_load().ne(0), rare=True):
+            fn.ret()
         fn.call_void(work, me)
         attempts = fn.variable(0)
         with fn.repeat() as leave_if:
@@ -126,15 +131,40 @@ def _define_worker(module: Module, work: str) -> str:
 
 def _start_workers(fn: Function, worker: str, wanted: Val) -> None:
     """If the system refuses a thread, the others steal its share."""
-    pool, null = fn.symbol("pool"), fn.constant(0).as_pointer(UINT8)
+    pool, null = fn.symbol(_STATE), fn.constant(0).as_pointer(UINT8)
     running = pool[_Pool.WORKERS]
     with fn.when(running < wanted, rare=True):
         with fn.when(running.eq(0)):
             fn.call("pthread_mutex_init", INT32, pool + _Pool.MUTEX, null)
             fn.call("pthread_cond_init", INT32, pool + _Pool.WAKE, null)
         with fn.loop(wanted + 1, running + 1) as number:
-            fn.call("pthread_create", INT32, fn.stack(1, INT64), null, fn.symbol(worker), number)
+            handle = pool + _Pool.HANDLES + number
+            error = fn.call("pthread_create", INT32, handle, null, fn.symbol(worker), number)
+            handle[0] = error.eq(0).select(handle[0], 0)
         pool[_Pool.WORKERS] = wanted
+
+
+def _wake_workers(fn: Function) -> None:
+    pool = fn.symbol(_STATE)
+    (pool + _Pool.EPOCH).atomic_add(1)
+    with fn.when((pool + _Pool.SLEEPERS).atomic_load() > 0, rare=True):
+        fn.call("pthread_mutex_lock", INT32, pool + _Pool.MUTEX)
+        fn.call("pthread_cond_broadcast", INT32, pool + _Pool.WAKE)
+        fn.call("pthread_mutex_unlock", INT32, pool + _Pool.MUTEX)
+
+
+def stop_workers(fn: Function) -> None:
+    """End the threads, unless a job is running. A later job starts new ones."""
+    pool = fn.symbol(_STATE)
+    with fn.when((pool + _Pool.BUSY).compare_and_swap(0, 1)):
+        (pool + _Pool.STOPPING).release(1)
+        _wake_workers(fn)
+        with fn.loop(pool[_Pool.WORKERS] + 1, 1) as number:
+            handle = (pool + _Pool.HANDLES)[number]
+            with fn.when(handle.ne(0)):
+                fn.call("pthread_join", INT32, handle, 0)
+        pool[_Pool.WORKERS] = pool[_Pool.STOPPING] = 0
+        (pool + _Pool.BUSY).release(0)
 
 
 def _define_parallel(module: Module, work: str, worker: str) -> None:
@@ -142,7 +172,7 @@ def _define_parallel(module: Module, work: str, worker: str) -> None:
     kernel, arguments = fn.pointer_parameter(UINT8), fn.pointer_parameter(INT64)
     tasks, threads = fn.integer_parameter(), fn.integer_parameter()
     scratch, scratch_stride = fn.pointer_parameter(UINT8), fn.integer_parameter()
-    pool, threads = fn.symbol("pool"), threads.min(tasks)
+    pool, threads = fn.symbol(_STATE), threads.min(tasks)
 
     # The pool serves one caller at a time. Others have their own cores to run on.
     busy = pool + _Pool.BUSY
@@ -161,11 +191,7 @@ def _define_parallel(module: Module, work: str, worker: str) -> None:
     with fn.loop(threads) as thread:
         front, end = ((pieces * i + threads - 1) / threads.max(1) for i in (thread, thread + 1))
         _share(fn, thread).release(front | (end << _FIELD_BITS) | (threads << 2 * _FIELD_BITS))
-    (pool + _Pool.EPOCH).atomic_add(1)
-    with fn.when((pool + _Pool.SLEEPERS).atomic_load() > 0, rare=True):
-        fn.call("pthread_mutex_lock", INT32, pool + _Pool.MUTEX)
-        fn.call("pthread_cond_broadcast", INT32, pool + _Pool.WAKE)
-        fn.call("pthread_mutex_unlock", INT32, pool + _Pool.MUTEX)
+    _wake_workers(fn)
 
     fn.call_void(work, 0)
     attempts = fn.variable(0)

@@ -1,0 +1,58 @@
+"""Writes a bundle's files. None takes an older one's place until all are complete."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from castiron.base.cpu import Cpu, host_cpu
+from castiron.base.errors import Error
+from castiron.bundles.bundle import Bundle
+from castiron.bundles.header import example, header, is_example
+
+
+def write_bundle(bundle: Bundle, code: bytes, folder: Path, *, shared: bool = False) -> list[Path]:
+    name, main = bundle.name, folder / "main.c"
+    contents = {
+        f"{name}.o": [code],
+        f"{name}.h": [header(bundle).encode()],
+        f"{name}.weights.bin": bundle.weights_file,
+    }
+    try:
+        if not main.exists() or is_example(main.read_text("utf-8", "replace")):
+            contents[main.name] = [example(name).encode()]
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.absolute()) as unfinished:
+            for file, parts in contents.items():
+                with Path(unfinished, file).open("wb") as stream:
+                    stream.writelines(parts)
+            files = list(contents)
+            if shared:
+                files.append(_link(name, bundle.module.target.cpu, Path(unfinished)))
+            for file in files:
+                Path(unfinished, file).replace(folder / file)
+    except OSError as error:
+        raise Error(f"cannot write the bundle to {folder}: {error.strerror}") from None
+    return [folder / file for file in files]
+
+
+def _link(name: str, cpu: Cpu, folder: Path) -> str:
+    is_linux = "linux" in cpu.triple
+    library = f"lib{name}.{'so' if is_linux else 'dylib'}"
+    # Debian's name for a cross compiler.
+    usual = "cc" if cpu.triple == host_cpu().triple else f"{cpu.triple.replace('-unknown', '')}-gcc"
+    compiler = shlex.split(os.environ.get("CC", "")) or [usual]
+    own_name = f"-Wl,-soname,{library}" if is_linux else f"-Wl,-install_name,@rpath/{library}"
+    files = (folder / f"{name}.o", "-o", folder / library)
+    command = [*compiler, "-shared", own_name, *map(str, files), "-lm", "-lpthread"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Error(
+            f"--shared needs a C compiler, but cannot run {compiler[0]}: {error.strerror}; "
+            "$CC names another"
+        ) from None
+    if done.returncode:
+        raise Error(f"{compiler[0]} could not link {library}: {done.stderr.strip()}")
+    return library
