@@ -26,6 +26,10 @@ class Target:
     @cached_property
     def vector_bytes(self) -> int:
         """The width that kernels are written for. Code is right with any: LLVM splits vectors."""
+        return self.register_bytes
+
+    @cached_property
+    def register_bytes(self) -> int:
         return max(self.integer_register_bytes, 32 if "avx" in self.features else 16)
 
     @cached_property
@@ -39,6 +43,18 @@ class Target:
     @property
     def has_mask_registers(self) -> bool:
         return self.vector_bytes == 64
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def has_rounding(self) -> bool:
+        return not self.is_x86 or "sse4.1" in self.features
+
+    @property
+    def widens_float16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
 
     @property
     def private_cache_bytes(self) -> int:

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from castiron.base.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, is_float, value_range
+from castiron.base.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+    is_float,
+    value_range,
+)
+from castiron.codegen import emulation
 from castiron.ir.dims import Dim, Expr
 
 if TYPE_CHECKING:
@@ -150,11 +161,25 @@ class Val(Operand):
 
     def intrinsic(self, name: str, *others: Number) -> Val:
         """An LLVM intrinsic whose operands and result all have one type."""
+        if name in emulation.ROUNDINGS and not self.fn.target.has_rounding:
+            return emulation.rounded(self, name)
         operands = self.fn.unify(self, *others)
         dtype, lanes = self.dtype, operands[0].lanes
         return self.fn.call_pure(
             f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands
         )
+
+    def pinned(self) -> Val:
+        """The same vector, finished before whatever is loaded or pinned later.
+
+        LLVM reorders a long run of arithmetic freely, even where it then has to spill.
+        """
+        target = self.fn.target
+        if self.lanes * self.dtype.itemsize != target.register_bytes:
+            return self
+        register = "v" if target.is_x86 else "w"
+        text = f'call {self.type} asm sideeffect "", "={register},0"({self})'
+        return self.fn.effect(self.dtype, self.lanes, text)
 
     def fma(self, factor: Number, addend: Number) -> Val:
         if is_float(self.dtype):
@@ -166,6 +191,10 @@ class Val(Operand):
         old, new = self.dtype, type_text(dtype, self.lanes)
         if dtype == old:
             return self
+        if FLOAT16 in (old, dtype) and not self.fn.target.widens_float16:
+            if old == FLOAT16:
+                return emulation.from_float16(self).cast(dtype)
+            return emulation.to_float16(self.cast(FLOAT32))
         if dtype == BOOL:
             return self.ne(0)
         if is_float(old) and not is_float(dtype):
