@@ -73,11 +73,8 @@ class Bundle:
     @cached_property
     def regions(self) -> Regions | None:
         """None unless the model can run in memory of a fixed size."""
-        (program, *others), inputs, outputs = (
-            self.programs,
-            self.interface.inputs,
-            self.interface.outputs,
-        )
+        program, *others = self.programs
+        inputs, outputs = self.interface.inputs, self.interface.outputs
         if others or not program.capacities or any(None in port.shape for port in outputs):
             return None
         pairs = zip(outputs, program.capacities, strict=False)

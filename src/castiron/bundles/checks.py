@@ -6,12 +6,12 @@ import numpy as np
 from onnx import helper
 
 from castiron.base.abi import ALIGNMENT, Tensor
-from castiron.base.artifact import Placeholder, Port
-from castiron.base.dtypes import INT32, INT64, UINT8, Array, name_of
+from castiron.base.artifact import Port
+from castiron.base.dtypes import INT32, INT64, UINT8, name_of
 from castiron.base.limits import MAX_DIM, MAX_RANK
 from castiron.bundles.bundle import STAMP_BYTES, Bundle, dtype_number
 from castiron.bundles.messages import Mark, append, choose_template, template
-from castiron.codegen import Function, Module, Pointer, Val
+from castiron.codegen import Function, Pointer, Val
 from castiron.codegen.support.processor import find_features
 
 _CPU_PASSED = "cpu.passed"
@@ -53,11 +53,9 @@ def differs(memory: Pointer, content: bytes) -> Val:
     return fn.call("memcmp", INT32, memory, fn.data(content), len(content)).ne(0)
 
 
-def define_input_check(
-    module: Module, declared: Placeholder, port: Port, fixed: Array | None
-) -> str:
+def define_input_check(bundle: Bundle, port: Port) -> str:
     """`int64 check(message, tensor)`: nonzero, with a message, if the tensor does not suit."""
-    fn = Function(module, returns=True)
+    fn, fixed = Function(bundle.module, returns=True), bundle.fixed.get(port.name)
     message, tensor = fn.pointer_parameter(UINT8), fn.pointer_parameter(INT64)
     rank, dtype = ((tensor + Tensor.RANK_AND_DTYPE).of(INT32)[i].cast(INT64) for i in range(2))
     data, sizes = tensor[Tensor.DATA], tensor[Tensor.SHAPE].as_pointer(INT64)
@@ -72,24 +70,21 @@ def define_input_check(
 
     def add_dtype() -> None:
         names = _dtype_names()
-        append(
-            fn, message, choose_template(fn, names, (dtype < len(names)).select(dtype.max(0), 0))
-        )
+        known = (dtype < len(names)).select(dtype.max(0), 0)
+        append(fn, message, choose_template(fn, names, known))
 
     def add_shape() -> None:
         with fn.loop(rank) as axis:
-            append(
-                fn,
-                message,
-                choose_template(fn, [f"{Mark()}", f", {Mark()}"], axis.min(1)),
-                sizes + axis,
-            )
+            with fn.when(axis > 0):
+                append(fn, message, ", ")
+            append(fn, message, f"{Mark()}", sizes + axis)
         append(fn, message, "]")
 
     refuse_if(dtype.ne(dtype_number(port)), f"must be {port.dtype.name}, not ", add_dtype)
     refuse_if((rank < 0) | (rank > MAX_RANK), f"must have rank {len(shape)}")
     refuse_if((rank > 0) & sizes.address().eq(0), "has NULL for its shape")
-    labels = (declared.shape or ()) if fixed is None else shape
+    declared = {each.name: each.shape for each in bundle.interface.signature.inputs}
+    labels = (declared.get(port.name) if fixed is None else None) or shape
     listed = ", ".join("?" if label is None else repr(label) for label in labels)
     wrong, empty = fn.variable(rank.ne(len(shape))), fn.variable(fn.holds(0))
     with fn.when(~wrong.get()):
@@ -105,7 +100,7 @@ def define_input_check(
     if fixed is not None:
         problem = f"must be {fixed.tolist()}, which the bundle was compiled for"
         refuse_if(differs(data.as_pointer(UINT8), fixed.tobytes()), problem)
-    return module.define(fn, "check_input")
+    return fn.module.define(fn, "check_input")
 
 
 def _dtype_names() -> list[str]:

@@ -146,8 +146,8 @@ def _run(bundle: Bundle) -> Function:
         with fn.when(array.address().eq(0) & bool(ports), rare=True):
             messages.append(fn, context.message, f"the {side} are NULL")
             fn.ret(_Code.BAD_INPUT)
-    for i, pair in enumerate(zip(interface.signature.inputs, interface.inputs, strict=True)):
-        check = checks.define_input_check(fn.module, *pair, bundle.fixed.get(pair[0].name))
+    for i, port in enumerate(interface.inputs):
+        check = checks.define_input_check(bundle, port)
         with fn.when(fn.call(check, INT64, context.message, inputs + i * len(Tensor)).ne(0)):
             fn.ret(_Code.BAD_INPUT)
 

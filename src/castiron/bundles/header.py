@@ -24,20 +24,13 @@ def header(bundle: Bundle) -> str:
         "inputs": _descriptions(interface.inputs),
         "outputs": _descriptions(interface.outputs),
     }
-    static = ""
-    if regions := bundle.regions:
-        sizes = {"mutable_size": regions.mutable[-1], "activations_size": regions.activations[-1]}
-        # C has no arrays of size 0.
-        fields |= {field: max(size, ALIGNMENT) for field, size in sizes.items()}
-        fixed_text = _fill(
-            "bundle.h",
-            bundle.name,
-            **fields,
-            static=_fill("static.h", bundle.name, **fields, offsets=""),
-        )
-        offsets = "\n".join(_offset_macros(bundle, regions, fixed_text))
-        static = _fill("static.h", bundle.name, **fields, offsets=offsets)
-    return _fill("bundle.h", bundle.name, **fields, static=static)
+    if not (regions := bundle.regions):
+        return _fill("bundle.h", bundle.name, **fields, static="")
+    fields["mutable_size"] = max(regions.mutable[-1], ALIGNMENT)  # C has no arrays of size 0.
+    fields["activations_size"] = regions.activations[-1]
+    static = _fill("static.h", bundle.name, **fields, offsets="$offsets")
+    text = _fill("bundle.h", bundle.name, **fields, static=static)
+    return Template(text).substitute(offsets="\n".join(_offset_macros(bundle, regions, text)))
 
 
 def example(name: str) -> str:

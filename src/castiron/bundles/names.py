@@ -60,6 +60,6 @@ def check_name(name: str) -> None:
 
 
 def string_literal(text: str) -> str:
-    """In ASCII, and with no trigraph or end of a comment."""
-    encoded = text.encode(errors="backslashreplace")
+    """In ASCII, and with no trigraph, `$` or end of a comment."""
+    encoded = text.encode(errors="surrogateescape")
     return '"' + re.sub(rb"[^\w ./:-]", lambda x: b"\\%03o" % ord(x[0]), encoded).decode() + '"'
