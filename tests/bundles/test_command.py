@@ -144,9 +144,12 @@ def test_headers_compile_whatever_the_tensors_are_called(name, tmp_path):
         assert printed == "|".join([*names, f"0 64 192 64 {64 * 18}"])
 
 
-def test_other_outputs_avoid_what_needs_python(tmp_path):
-    model = parse("(float[n] x) => (text) { y = Neg(x) text = Cast<to = 8>(y) }")
-    feed = {"x": Random().normal(3)}
+@pytest.mark.parametrize("last", ["Cast<to = 8>", "ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>"])
+def test_other_outputs_avoid_what_needs_python(last, tmp_path):
+    model = parse(f"(float[n, 2] x) => (z) {{ y = Neg(x) z = {last}(y) }}")
+    feed = {"x": Random().normal((3, 2))}
+    with pytest.raises(castiron.ModelError, match="--output"):
+        make_bundle(model, tmp_path)
     assert_same(Bundled(model, tmp_path, outputs=("y",)).run(feed)["y"], -feed["x"])
 
 
