@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from castiron.base.artifact import Artifact, Question, Variant
+from castiron.base.artifact import Artifact, Interface, Question, Variant
 from castiron.base.cpu import Cpu
 from castiron.base.errors import ModelError
 from castiron.base.source import Source
@@ -13,7 +13,7 @@ from castiron.codegen import Target
 from castiron.codegen.support import support_code
 from castiron.frontends.onnx import OnnxModel
 from castiron.passes import optimise
-from castiron.schedule import schedule
+from castiron.schedule import Scheduled, schedule
 
 _LARGE_FILE = 2**22
 _RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms.
@@ -24,24 +24,34 @@ def compile_variant(
 ) -> tuple[Artifact | Question, tuple[str, ...]]:
     """The result, and the locations of the model's external data."""
     with compiling():
-        model = OnnxModel(source, variant)
-        imported, locations = model.build(), model.external_locations
-        # Nodes and values refer to each other, so only a collection frees the weights in them.
-        large = bool(locations) or model.file_bytes > _LARGE_FILE
-        del model
-        if large:
-            gc.collect()
-        if isinstance(imported, Question):
-            return imported, locations
-        graph, interface = imported
-        optimise(graph)
-        target = Target(cpu)
-        scheduled = schedule(graph, target, profile=variant.profile)
-        del imported, graph
-        if large:
-            gc.collect()
-        code, support = scheduled.module.object_code(), support_code(target)
+        built, locations = schedule_variant(source, variant, cpu)
+        if isinstance(built, Question):
+            return built, locations
+        interface, scheduled = built
+        code, support = scheduled.module.object_code(), support_code(Target(cpu))
     return Artifact(interface, scheduled.manifest, code, support, scheduled.weights), locations
+
+
+def schedule_variant(
+    source: Source, variant: Variant, cpu: Cpu, beside: Scheduled | None = None
+) -> tuple[tuple[Interface, Scheduled] | Question, tuple[str, ...]]:
+    """All of `compile_variant` that comes before LLVM. Call it while `compiling`."""
+    model = OnnxModel(source, variant)
+    imported, locations = model.build(), model.external_locations
+    # Nodes and values refer to each other, so only a collection frees the weights in them.
+    large = bool(locations) or model.file_bytes > _LARGE_FILE
+    del model
+    if large:
+        gc.collect()
+    if isinstance(imported, Question):
+        return imported, locations
+    graph, interface = imported
+    optimise(graph)
+    scheduled = schedule(graph, Target(cpu), profile=variant.profile, beside=beside)
+    del imported, graph
+    if large:
+        gc.collect()
+    return (interface, scheduled), locations
 
 
 @contextmanager
