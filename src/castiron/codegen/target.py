@@ -11,9 +11,9 @@ from castiron.base.dtypes import FLOAT32, DType
 class Target:
     cpu: Cpu
 
-    @cached_property
+    @property
     def features(self) -> frozenset[str]:
-        return frozenset(flag[1:] for flag in self.cpu.features.split(",") if flag.startswith("+"))
+        return self.cpu.enabled
 
     @property
     def is_x86(self) -> bool:
@@ -25,7 +25,16 @@ class Target:
 
     @cached_property
     def vector_bytes(self) -> int:
-        return 64 if "avx512bw" in self.features else 32 if "avx" in self.features else 16
+        """The width that kernels are written for. Code is right with any: LLVM splits vectors."""
+        return self.register_bytes
+
+    @cached_property
+    def register_bytes(self) -> int:
+        return max(self.integer_register_bytes, 32 if "avx" in self.features else 16)
+
+    @cached_property
+    def integer_register_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
     def vector_registers(self) -> int:
@@ -34,6 +43,18 @@ class Target:
     @property
     def has_mask_registers(self) -> bool:
         return self.vector_bytes == 64
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def has_rounding(self) -> bool:
+        return not self.is_x86 or "sse4.1" in self.features
+
+    @property
+    def widens_float16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
 
     @property
     def private_cache_bytes(self) -> int:

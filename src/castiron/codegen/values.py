@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from castiron.base.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, is_float, value_range
+from castiron.base.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+    is_float,
+    value_range,
+)
+from castiron.codegen import emulation
 from castiron.ir.dims import Dim, Expr
 
 if TYPE_CHECKING:
@@ -54,6 +65,11 @@ def literal_text(number: float, dtype: DType) -> str:
         return "true" if number else "false"
     half = 1 << (8 * dtype.itemsize - 1)
     return str((int(number) + half) % (2 * half) - half)
+
+
+def bytes_text(content: bytes) -> str:
+    escaped = "".join(f"\\{byte:02x}" for byte in content)
+    return f'[{len(content)} x i8] c"{escaped}"'
 
 
 def _operator(symbol: str, *, swapped: bool = False) -> Callable[[Val, Number], Val]:
@@ -145,11 +161,25 @@ class Val(Operand):
 
     def intrinsic(self, name: str, *others: Number) -> Val:
         """An LLVM intrinsic whose operands and result all have one type."""
+        if name in emulation.ROUNDINGS and not self.fn.target.has_rounding:
+            return emulation.rounded(self, name)
         operands = self.fn.unify(self, *others)
         dtype, lanes = self.dtype, operands[0].lanes
         return self.fn.call_pure(
             f"llvm.{name}.{type_suffix(dtype, lanes)}", dtype, lanes, *operands
         )
+
+    def pinned(self) -> Val:
+        """The same vector, finished before whatever is loaded or pinned later.
+
+        LLVM reorders a long run of arithmetic freely, even where it then has to spill.
+        """
+        target = self.fn.target
+        if self.lanes * self.dtype.itemsize != target.register_bytes:
+            return self
+        register = "v" if target.is_x86 else "w"
+        text = f'call {self.type} asm sideeffect "", "={register},0"({self})'
+        return self.fn.effect(self.dtype, self.lanes, text)
 
     def fma(self, factor: Number, addend: Number) -> Val:
         if is_float(self.dtype):
@@ -161,6 +191,10 @@ class Val(Operand):
         old, new = self.dtype, type_text(dtype, self.lanes)
         if dtype == old:
             return self
+        if FLOAT16 in (old, dtype) and not self.fn.target.widens_float16:
+            if old == FLOAT16:
+                return emulation.from_float16(self).cast(dtype)
+            return emulation.to_float16(self.cast(FLOAT32))
         if dtype == BOOL:
             return self.ne(0)
         if is_float(old) and not is_float(dtype):
@@ -223,12 +257,15 @@ class Val(Operand):
         text = f"shufflevector {self}, {other}, {self.fn.vector(picks, INT32)}"
         return self.fn.pure(self.dtype, len(picks), text, self, other)
 
-    def by_pieces(self, lanes: int, apply: Callable[[Val, Val], Val], other: Val) -> Val:
+    def by_pieces(self, lanes: int, apply: Callable[..., Val], *others: Val) -> Val:
         """For an instruction that takes only vectors of `lanes`."""
-        if self.lanes == lanes:
-            return apply(self, other)
+        if self.lanes <= lanes:
+            return apply(self, *others)
         halves = range(self.lanes // 2), range(self.lanes // 2, self.lanes)
-        low, high = (self.shuffle(x).by_pieces(lanes, apply, other.shuffle(x)) for x in halves)
+        low, high = (
+            self.shuffle(half).by_pieces(lanes, apply, *(x.shuffle(half) for x in others))
+            for half in halves
+        )
         return low.shuffle(range(self.lanes), high)
 
     def fold(self, combine: Callable[[Val, Val], Val]) -> Val:
