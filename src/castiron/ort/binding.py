@@ -21,8 +21,6 @@ from castiron.ort.values import OrtValue, dtype_for, unboxed
 class _HasInputs(Protocol):
     def get_inputs(self) -> list[NodeArg]: ...
 
-    def get_overridable_initializers(self) -> list[NodeArg]: ...
-
 
 class IOBinding:
     def __init__(self, session: _HasInputs) -> None:
@@ -33,14 +31,12 @@ class IOBinding:
         self._outputs: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        if name not in self._input_names and all(
-            name != each.name for each in self._session.get_overridable_initializers()
-        ):
+        if name not in self._input_names:
             raise RuntimeError(f"the model has no input {name!r}")
         self._feed[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, unboxed(ortvalue))
+        self._feed[name] = unboxed(ortvalue)
 
     def bind_input(
         self,
@@ -52,7 +48,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         check_device(device_type)
-        self.bind_cpu_input(name, _view(name, buffer_ptr, element_type, shape))
+        self._feed[name] = _view(name, buffer_ptr, element_type, shape)
 
     def bind_output(
         self,
