@@ -92,6 +92,7 @@ def test_a_failed_start_is_not_success(folder, tmp_path, broken):
 def test_a_python_program_can_be_the_host(folder):
     code = (
         f"from ctypes import *; count = c_size_t(); library = CDLL('./{library.NAME}');"
+        "import datetime; datetime.datetime_CAPI.__class__;"  # See `tp_version_tag` in start.c.
         "print(library.onnxGetBackendIDs(None, byref(count)), count.value)"
     )
     assert run(folder, sys.executable, "-c", code).stdout == "1 1\n"

@@ -37,7 +37,14 @@ static void start_once(void) {
         }
         PyEval_SaveThread();
     }
+    PyGILState_STATE state = PyGILState_Ensure();
+#if PY_VERSION_HEX < 0x030C0000
+    /* cffi borrows this type's tp_version_tag as a lock, and aborts if the host has caused it to be
+       set. This clears it. */
+    PyType_Modified(&PyCapsule_Type);
+#endif
     started = cffi_start_python() == 0;
+    PyGILState_Release(state);
 }
 
 static int python_is_running(void) {

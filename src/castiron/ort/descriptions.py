@@ -8,7 +8,7 @@ from castiron.api.model import open_source
 from castiron.base.artifact import Placeholder
 from castiron.base.dtypes import DType, name_of
 
-# The other types differ only in that ONNX has no underscore in them.
+# ONNX spells the other types as NumPy does, but without underscores.
 _TYPE_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1"}
 _NO_VERSION = 2**63 - 1
 

@@ -1,4 +1,4 @@
-"""Puts castiron in ONNX Runtime's place. `startup.sitecustomize` calls this when it is imported."""
+"""Puts castiron in ONNX Runtime's place, once `startup.sitecustomize` has seen it imported."""
 
 import importlib
 import os
@@ -22,9 +22,9 @@ def install() -> None:
     paths = text.split(os.pathsep) if (text := os.environ.get("PYTHONPATH")) else []
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, *(x for x in paths if x != folder)])
     sitecustomize.watch_imports()
-    if getattr(module := sys.modules.get("onnxruntime"), "__file__", None):
-        assert module is not None
-        take_over(module)
+    imported = sys.modules.get("onnxruntime")
+    if imported and getattr(imported, "__file__", None):  # A stand-in has no file.
+        take_over(imported)
 
 
 def take_over(real: ModuleType) -> None:
