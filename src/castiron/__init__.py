@@ -20,6 +20,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "backend":  # It imports onnx, which a warm start avoids.
-        return importlib.import_module("castiron.backend")
+    if name in ("backend", "ort"):  # A warm start has no need of them, nor of onnx.
+        return importlib.import_module(f"castiron.{name}")
     raise AttributeError(f"module 'castiron' has no attribute {name!r}")
