@@ -104,13 +104,15 @@ def assert_close_to_float64(found, expected, limit=1e-5):
     assert np.linalg.norm(found - expected) <= limit * np.linalg.norm(expected)
 
 
-def kernels_of(model, feed):
+def kernels_of(model, feed, precision="full"):
     """The kinds of kernel that a model is compiled to, so that a test knows what it covered."""
     from castiron.api.model import open_source
     from castiron.api.variants import Variants
     from castiron.base.artifact import Variant
 
-    variants = Variants(open_source(model), Variant(profile=True), cached=False)
+    variants = Variants(
+        open_source(model), Variant(profile=True, precision=precision), cached=False
+    )
     return [probe.kernel for probe in variants.for_feed(feed)[1].manifest.probes]
 
 

@@ -47,7 +47,9 @@ def schedule_variant(
         return imported, locations
     graph, interface = imported
     optimise(graph)
-    scheduled = schedule(graph, Target(cpu), profile=variant.profile, beside=beside)
+    scheduled = schedule(
+        graph, Target(cpu, variant.precision), profile=variant.profile, beside=beside
+    )
     del imported, graph
     if large:
         gc.collect()

@@ -92,3 +92,20 @@ def test_weights_that_are_dequantised_in_blocks(dtype, most_bytes_each):
     real = (w.astype("f8") - np.repeat(z.astype("f8"), 32, 0)[:1100]) * np.repeat(s, 32, 0)[:1100]
     body = "f = DequantizeLinear<axis = 0, block_size = 32>(w, s, z) y = MatMul(x, f)"
     check_narrow(body, {"w": w, "s": s, "z": z}, real, most_bytes_each)
+
+
+@pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
+def test_bytes_that_are_both_fed(left, right):
+    random = Random()
+    feeds = [
+        {
+            "a": bytes_of(random, (batch, 7, depth), left),
+            "b": bytes_of(random, (1, depth, 33), right),
+        }
+        for batch, depth in ((2, 0), (1, 1), (3, 16), (2, 301))
+    ]
+    zeros = {"z": np.array(100, left), "w": np.array(3, right)}
+    model = castiron.compile(model_of("y = MatMulInteger(a, b, z, w)", feeds[0], **zeros))
+    for feed in feeds:
+        expected = (feed["a"].astype("int32") - 100) @ (feed["b"].astype("int32") - 3)
+        assert_same(model.run(feed)["y"], expected)

@@ -4,12 +4,12 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 from castiron.api.context import Context
 from castiron.api.runner import Runner
 from castiron.api.variants import Variants
-from castiron.base.artifact import Placeholder, Variant
+from castiron.base.artifact import Placeholder, Precision, Variant
 from castiron.base.errors import InputError, ModelError
 from castiron.base.source import MAIN, FileSource, MemorySource, Source
 from castiron.runtime import feeds
@@ -22,7 +22,7 @@ def compile(
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     outputs: Iterable[str] | None = None,
-    precision: Literal["full"] = "full",
+    precision: Precision = "full",
     cache: bool = True,
 ) -> "Model":
     """Compile a model for this machine, or find it in the cache.
@@ -32,13 +32,14 @@ def compile(
         threads: By default `$CASTIRON_THREADS`, or else the cores that this process may use.
         shapes: Pins inputs, as in `{"x": (1, 3, 224, 224)}`. Other sizes stay dynamic.
         outputs: Names of top-level tensors to return instead of the graph's outputs.
-        precision: "full" is float32 accuracy.
+        precision: "full" is float32 accuracy. With "fast", products may be as rough as TF32.
         cache: Whether to keep the compiled model on disk.
     """
-    if precision != "full":
-        raise InputError(f"precision must be 'full', not {precision!r}")
+    if precision not in get_args(Precision):
+        raise InputError(f"precision must be 'full' or 'fast', not {precision!r}")
     names = None if outputs is None else tuple(dict.fromkeys(_names(outputs)))
-    return Model(open_source(source), Variant(_pins(shapes or {}), names), threads, cache)
+    variant = Variant(_pins(shapes or {}), names, precision=precision)
+    return Model(open_source(source), variant, threads, cache)
 
 
 def open_source(source: Any) -> Source:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from castiron.base.dtypes import Array, DType
 
 Container: TypeAlias = Literal["optional", "sequence", "map"]
+Precision: TypeAlias = Literal["full", "fast"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Variant:
     """Whether the compiler may assume what nearly always holds, and check it as it runs."""
     profile: bool = False
     """Whether each kernel is timed."""
+    precision: Precision = "full"
 
 
 class Blame(StrEnum):

@@ -1,8 +1,9 @@
-"""What the kernel generators need to know about a CPU."""
+"""What the kernel generators need to know about a CPU, and how exact they must be."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+from castiron.base.artifact import Precision
 from castiron.base.cpu import Cpu
 from castiron.base.dtypes import FLOAT32, DType
 
@@ -10,6 +11,7 @@ from castiron.base.dtypes import FLOAT32, DType
 @dataclass(frozen=True)
 class Target:
     cpu: Cpu
+    precision: Precision = "full"
 
     @property
     def features(self) -> frozenset[str]:
@@ -47,6 +49,11 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return not self.is_x86 or "fma" in self.features
+
+    @property
+    def has_spare_adders(self) -> bool:
+        """AMD's cores add beside their multipliers. Intel's share ports between the two."""
+        return self.cpu.name.startswith("znver")
 
     @property
     def has_rounding(self) -> bool:

@@ -99,6 +99,22 @@ class Halves(Coding):
 
 
 @dataclass(frozen=True)
+class Shorts(Coding):
+    """Two steps of depth in each word, as 16-bit integers."""
+
+    @property
+    def steps(self) -> int:
+        return 2
+
+    def decode(
+        self, fn: Function, load: Callable[[Val | int], list[Val]], first: Val, consume: Consumer
+    ) -> None:
+        words = [vector.bitcast(INT32) for vector in load(0)]
+        for step in range(2):
+            consume(first + step, [(x << 16 * (1 - step) >> 16).cast(FLOAT32) for x in words])
+
+
+@dataclass(frozen=True)
 class Blocks(Coding):
     """For each block of depth: a row of scales, perhaps one of offsets, then signed codes."""
 

@@ -14,8 +14,9 @@ from castiron.codegen.dot import Dot
 from castiron.ir import dims
 from castiron.ir.dims import Dim
 from castiron.kernels.codings import PLAIN, Blocks, Coding
-from castiron.kernels.tuned import CACHE_LINE, POINTERS_PER_VECTOR
+from castiron.kernels.tuned import CACHE_LINE, POINTERS_PER_VECTOR, cheapest
 
+PAIRED_STEPS = 3
 _SUMS_IN_FLIGHT = 8  # Two multipliers, each four cycles deep.
 
 
@@ -27,37 +28,57 @@ class Tile:
     lanes: int
     dot: Dot | None = None
     """If set, each element of either side is a 32-bit word of small integers."""
+    paired: bool = False
+    """Whether the first two of every three steps of depth share one multiply:
+
+        a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1      (Winograd, 1968)
+
+    With adders beside the multipliers, three steps take the time of two. The last two products are
+    left in the sums, for `kernels.balanced` to take out.
+    """
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def elements_per_step(self) -> int:
+        return self.dot.group if self.dot else 1
+
     def cycles(self, rows: int, columns: int) -> float:
         """For one step of depth over a whole result, at two multiplies and two loads a cycle."""
+        multiplies, loads = (0.72, 1.1) if self.paired else (1, 1.2)
 
         def one(height: int) -> float:
-            loads = 1.2 * (height + self.vectors)
-            return max(height * self.vectors, loads, _SUMS_IN_FLIGHT) / 2 if height else 0
+            sums = max(height * self.vectors, _SUMS_IN_FLIGHT)
+            return max(multiplies * sums, loads * (height + self.vectors)) / 2 if height else 0
 
         whole, rest = divmod(rows, self.rows)
         return -(-columns // self.width) * (whole * one(self.rows) + one(rest))
 
 
 def choose_tile(
-    target: Target, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None
+    target: Target,
+    dtype: DType,
+    rows: Dim,
+    columns: Dim,
+    dot: Dot | None = None,
+    *,
+    paired: bool = False,
 ) -> Tile:
     # Without an instruction that also adds, products need registers of their own.
     spare = 0 if dot is None or Dot.BYTES.is_available(target) else 1 + (dot is Dot.SMALL_BYTES)
-    lanes, registers = target.lanes(dtype), target.vector_registers - spare
-    # One register for each sum, one for each vector of the panel, and one for the broadcast.
+    lanes, registers = target.lanes(dtype), target.vector_registers - spare - 2 * paired
+    steps = PAIRED_STEPS if paired else 1
+    # One register for each sum, and for each step's vectors of the panel and its broadcast.
     tiles = [
-        Tile(dtype, min((registers - 1) // vectors - 1, POINTERS_PER_VECTOR), vectors, lanes, dot)
-        for vectors in ((4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1))
+        Tile(dtype, height, vectors, lanes, dot, paired)
+        for vectors in ((2,) if paired else (4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1))
+        for height in [min((registers - steps) // vectors - steps, POINTERS_PER_VECTOR)]
     ]
     if not isinstance(columns, int):  # A narrow panel wastes little on whatever width comes.
         return next(tile for tile in tiles if tile.vectors == 2)
-    costs = [tile.cycles(max(dims.estimate(rows), 1), columns) for tile in tiles]
-    return next(tile for tile, cost in zip(tiles, costs, strict=True) if cost <= 1.03 * min(costs))
+    return cheapest({tile: tile.cycles(dims.estimate(rows), columns) for tile in tiles})
 
 
 @dataclass(frozen=True)
@@ -78,9 +99,12 @@ class TileWork:
     upcoming: Pointer
     """Weights that are needed next. Fetching them as the sums run hides the memory's delay."""
     upcoming_step: Val | Dim
+    pairs: Val | Dim = 0
+    """Whether a paired tile is to pair this time."""
 
 
 def multiply(fn: Function, tile: Tile, work: TileWork, coding: Coding = PLAIN) -> None:
+    assert coding == PLAIN or not tile.paired
     name = fn.module.shared((tile, coding), lambda: _define(fn.module, tile, coding))
     fn.call_void(name, *vars(work).values())
 
@@ -131,6 +155,7 @@ def _define(module: Module, tile: Tile, coding: Coding) -> str:
         accumulate=number(),
         upcoming=pointer(UINT8),
         upcoming_step=number(),
+        pairs=number(),
     )
     for rows in range(most_rows(tile, coding), 0, -1):
         with fn.when(fn.number(work.rows).eq(rows)):
@@ -154,9 +179,13 @@ def _emit_rows(fn: Function, tile: Tile, coding: Coding, rows: int, work: TileWo
         addresses = work.table + tap * POINTERS_PER_VECTOR
         inputs = [addresses[i].as_pointer(tile.dtype) + work.start for i in range(rows)]
 
-        def step(depth: Val, vectors: Sequence[Val]) -> None:
+        def fetch_ahead() -> None:
             if rows > 2:  # Fewer already read as fast as the memory can go.
                 ahead.get().as_pointer(UINT8).prefetch(level=2)
+            ahead.add(work.upcoming_step)
+
+        def step(depth: Val, vectors: Sequence[Val]) -> None:
+            fetch_ahead()
             for i, row in enumerate(inputs):
                 activation = row[depth].splat(lanes)
                 for j, weights in enumerate(vectors):
@@ -166,10 +195,30 @@ def _emit_rows(fn: Function, tile: Tile, coding: Coding, rows: int, work: TileWo
                         if tile.dot
                         else activation.fma(weights, total)
                     )
-            ahead.add(work.upcoming_step)
 
-        coding.run(
-            fn, work.panel + tap * work.depth * tile.width, work.depth, tile.vectors, lanes, step
-        )
+        panel, done = work.panel + tap * work.depth * tile.width, fn.constant(0)
+        if tile.paired:
+            done = fn.number(work.depth) / PAIRED_STEPS * PAIRED_STEPS * work.pairs
+            # Few sums would wait on each other, so then the third step has its own.
+            few = len(sums) <= _SUMS_IN_FLIGHT
+            thirds = {at: fn.variable(zero) for at in sums} if few else sums
+            with fn.loop(done, step=PAIRED_STEPS) as depth:
+                here = panel + depth * tile.width
+                b0, b1, b2 = (
+                    [(here + (n * tile.width + j * lanes)).load(lanes) for j in range(tile.vectors)]
+                    for n in range(PAIRED_STEPS)
+                )
+                for _ in range(PAIRED_STEPS):
+                    fetch_ahead()
+                for i, row in enumerate(inputs):
+                    a0, a1, a2 = ((row + depth)[n].splat(lanes) for n in range(PAIRED_STEPS))
+                    for j in range(tile.vectors):
+                        thirds[i, j].set(a2.fma(b2[j], thirds[i, j].get()))
+                        sums[i, j].set((a0 + b1[j]).fma(a1 + b0[j], sums[i, j].get()))
+            for at in sums if few else ():
+                sums[at].add(thirds[at].get())
+            inputs = [row + done for row in inputs]
+        rest = fn.number(work.depth) - done
+        coding.run(fn, panel + done * tile.width, rest, tile.vectors, lanes, step)
     for at, total in sums.items():
         place(*at).store(total.get())

@@ -1,8 +1,9 @@
 """What the tuned kernels share: how they are declared, read their input and finish their output."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from castiron.codegen import Pointer, Val
 from castiron.ir import dims
@@ -19,6 +20,8 @@ from castiron.kernels.terms import Compute, PaddedLoad, Reader, any_index, padde
 CACHE_LINE = 64
 POINTERS_PER_VECTOR = 8
 _LONG_CHAIN = 6
+
+Option = TypeVar("Option")
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ class Tuned(Primitive):
 
     def _result_size(self, operands: Sequence[Value]) -> Dim:
         return dims.product(self.infer(*(operand.type for operand in operands))[0].shape)
+
+
+def cheapest(costs: Mapping[Option, float]) -> Option:
+    """The first of the options that a cost model cannot tell from the best."""
+    return next(option for option, cost in costs.items() if cost <= 1.03 * min(costs.values()))
 
 
 def find_row(read: Reader, value: Value, index: Shape) -> PaddedLoad:

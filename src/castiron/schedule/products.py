@@ -3,6 +3,8 @@
 Packing is written as ordinary views. On constants they fold now; otherwise they become a kernel.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from castiron import ir
@@ -11,9 +13,11 @@ from castiron.codegen import Target
 from castiron.codegen.dot import Dot
 from castiron.ir import Value, dims
 from castiron.ir.primitives import BlockMatMul, Broadcast
-from castiron.kernels.codings import PLAIN, Blocks, Halves
-from castiron.kernels.product import Product, pack
+from castiron.kernels.codings import Blocks, Halves
+from castiron.kernels.product import BalancedProduct, Product, pack
 from castiron.kernels.tile import choose_tile
+from castiron.schedule.arithmetic_choice import choose_arithmetic
+from castiron.schedule.balancing import balance
 from castiron.schedule.layout import contiguous
 
 _ROWS_THAT_REPAY_PACKING = 3
@@ -36,24 +40,42 @@ def matmul(lhs: Value, rhs: Value, target: Target) -> Value:
 
 
 def product(lhs: Value, rhs: Value, tap_rank: int, target: Target, dot: Dot | None = None) -> Value:
-    """With `dot`, `rhs` is constant and both sides have the small integers that it takes."""
-    if dot:
-        assert rhs.data is not None
-        *outer, depth, columns = rhs.data.shape
-        groups = rhs.data.reshape(*outer, depth // dot.group, dot.group, columns).swapaxes(-1, -2)
-        rhs = ir.constant(np.ascontiguousarray(groups).view(INT32)[..., 0])
+    """With `dot`, both sides have the small integers that it takes."""
     batch, matrix = rhs.shape[:-2], rhs.shape[-2:]
     rows = dims.product(lhs.shape[len(batch) : -1 - tap_rank])
-    tile = choose_tile(target, rhs.dtype, rows, matrix[1], dot)
-    if rhs.made_by(Broadcast):  # Pack each distinct matrix once.
+    op = Product(
+        tap_rank, matrix[1], choose_tile(target, INT32 if dot else rhs.dtype, rows, matrix[1], dot)
+    )
+    terms: tuple[Value, ...] = ()
+    if rhs.data is not None and rhs.dtype == FLOAT32:
+        tile, _ = choose_arithmetic(target, rows, *rhs.data.shape[-2:])
+        if (tile.paired or tile.dot) and (found := balance(rhs.data)):
+            found = found.in_shorts() if tile.dot else found
+            op = BalancedProduct(tap_rank, matrix[1], tile)
+            rhs, terms = ir.constant(found.matrix), found.operands(tile)
+    if op.tile.dot:
+        rhs = _in_words(rhs, op.tile.dot)
+    elif rhs.made_by(Broadcast):  # Pack each distinct matrix once.
         (source,) = rhs.operands
         rhs = ir.builder().stretch(source, (*source.shape[:-2], *matrix))
-    packed, coding = pack(rhs, tile), PLAIN
+    packed = pack(rhs, op.tile)
     streams = not tap_rank and dims.lower_bound(rows) < _ROWS_THAT_HIDE_MEMORY
     if streams and packed.data is not None and (halves := _lossless_halves(packed.data, target)):
-        packed, coding = ir.constant(halves.encode(packed.data, tile.lanes)), halves
+        packed = ir.constant(halves.encode(packed.data, op.tile.lanes))
+        op = replace(op, coding=halves)
     packed = ir.builder().stretch(contiguous(packed, axes=2), (*batch, *packed.shape[-3:]))
-    return ir.builder().emit(Product(tap_rank, matrix[1], tile, coding), lhs, packed)
+    return ir.builder().emit(op, lhs, packed, *terms)
+
+
+def _in_words(weights: Value, dot: Dot) -> Value:
+    """Each group of steps of depth in one int32, the first in its low bits."""
+    *outer, depth, columns = weights.shape
+    groups = ir.reshape(weights, [*outer, depth // dot.group, dot.group, columns])
+    if (data := ir.known_data(groups)) is not None:  # Far quicker than folding what follows.
+        return ir.constant(np.ascontiguousarray(data.swapaxes(-1, -2)).view(INT32)[..., 0])
+    assert dot is Dot.WORDS
+    low, high = (ir.cast(ir.pick(groups, -2, i), INT32) for i in range(2))
+    return low & 0xFFFF | high << 16
 
 
 def _lossless_halves(panels: Array, target: Target) -> Halves | None:
@@ -77,8 +99,15 @@ def _lossless_halves(panels: Array, target: Target) -> Halves | None:
 def block_matmul(op: BlockMatMul, operands: tuple[Value, ...], target: Target) -> Value:
     lhs, (codes, scales, zeros) = operands[0], (np.asarray(x.data) for x in operands[1:])
     blocks = Blocks(op.bits, codes.shape[2], has_offsets=bool((zeros != 2 ** (op.bits - 1)).any()))
-    tile = choose_tile(target, FLOAT32, dims.product(lhs.shape[:-1]), len(codes))
-    packed = pack(ir.constant(blocks.encode(codes.astype(UINT8, copy=False), scales, zeros)), tile)
-    return ir.builder().emit(
-        Product(0, len(codes), tile, blocks), contiguous(lhs), contiguous(packed, axes=2)
-    )
+    rows, columns, depth = dims.product(lhs.shape[:-1]), len(codes), codes[0].size
+    kernel = Product(0, columns, choose_tile(target, FLOAT32, rows, columns), blocks)
+    terms: tuple[Value, ...] = ()
+    tile, _ = choose_arithmetic(target, rows, depth, columns, may_round=False)
+    if tile.paired:
+        weights = ((codes - zeros[..., None]) * scales[..., None]).reshape(columns, depth).T
+        if found := balance(weights, scales_rows=False):
+            kernel, terms = BalancedProduct(0, columns, tile, blocks), found.operands(tile)
+            scales = scales / np.where(found.by_column, found.by_column, np.inf)[:, None]
+    words = ir.constant(blocks.encode(codes.astype(UINT8, copy=False), scales, zeros))
+    packed = contiguous(pack(words, kernel.tile), axes=2)
+    return ir.builder().emit(kernel, contiguous(lhs), packed, *terms)

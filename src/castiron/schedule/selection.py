@@ -43,8 +43,11 @@ def select_kernels(graph: Region, target: Target) -> None:
 
 
 def _matmul(lhs: Value, rhs: Value, target: Target) -> Value:
-    x = integers.as_bytes(lhs) if rhs.data is not None and rhs.rank == 2 else None
-    if x is None or rhs.data is None:
+    x = integers.as_bytes(lhs)
+    if x and rhs.data is None and (y := integers.as_bytes(rhs)) and Dot.WORDS.is_available(target):
+        narrow, other = integers.narrowed(x, y.centred(), Dot.WORDS)
+        return products.product(contiguous(narrow), other, 0, target, Dot.WORDS)
+    if x is None or rhs.data is None or rhs.rank != 2:
         return products.matmul(lhs, rhs, target)
     # Unsigned weights are moved into the signed range, and the rows' sums make up for it.
     shifts = np.maximum(rhs.data.max(0) - 127, 0) + np.minimum(rhs.data.min(0) + 128, 0)

@@ -15,8 +15,10 @@ from castiron.ir import primitives as p
 from castiron.ir.patterns import unstretched
 from castiron.ir.rewriting import Uses
 from castiron.kernels import winograd
-from castiron.kernels.tile import Tile, choose_tile
+from castiron.kernels.tile import choose_tile
+from castiron.kernels.tuned import cheapest
 from castiron.kernels.winograd_transforms import SIZES, Transform
+from castiron.schedule.arithmetic_choice import choose_arithmetic
 
 # Measured on Zen 5: a core streams weights from memory at about this rate while it computes, and
 # takes about this long to put one vector through one point of a Winograd transform.
@@ -35,15 +37,14 @@ def choose_winograd(
     *taps, depth, filters = weights.data.shape
     batch = x.shape[0] if isinstance(x.shape[0], int) else 1
 
-    def cycles(tile: Tile, rows: int, points: int) -> float:
-        streaming = points * depth * filters * FLOAT32.itemsize / _BYTES_PER_CYCLE
-        return float(max(tile.cycles(rows, filters) * points * depth, streaming))
+    def streaming(points: float) -> float:
+        return float(points * depth * filters * FLOAT32.itemsize / _BYTES_PER_CYCLE)
 
     pixels = batch * dims.estimate(dims.product(op.positions))
-    best_cycles = 0.9 * cycles(
-        choose_tile(target, FLOAT32, pixels, filters), pixels, math.prod(taps)
-    )
-    best = None
+    tile, direct = choose_arithmetic(target, pixels, math.prod(taps) * depth, filters)
+    costs: dict[winograd.Winograd | None, float] = {
+        None: 0.93 * max(direct, streaming(math.prod(taps) / tile.elements_per_step))
+    }
     for transforms, segments in _options(taps):
         grid = winograd.patch_grid(op.positions, transforms, op.dilations)
         patches = batch * dims.estimate(dims.product(grid))
@@ -51,12 +52,11 @@ def choose_winograd(
         tile = choose_tile(target, FLOAT32, patches, filters)
         vectors = segments * -(-depth // tile.lanes) + -(-filters // tile.width) * tile.vectors
         overhead = points * (vectors * _CYCLES_PER_POINT + _CYCLES_PER_ROW) + _CYCLES_PER_PATCH
-        total = cycles(tile, patches, points * segments) + patches * overhead
-        if points > 1 and total < best_cycles:
-            best_cycles, best = (
-                total,
-                winograd.Winograd(op.positions, transforms, op.dilations, tile, segments),
-            )
+        products = tile.cycles(patches, filters) * points * segments * depth
+        total = max(products, streaming(points * segments)) + patches * overhead
+        if points > 1:
+            costs[winograd.Winograd(op.positions, transforms, op.dilations, tile, segments)] = total
+    best = cheapest(dict(sorted(costs.items(), key=lambda item: item[1])))
     return best if best and np.isfinite(weights.data).all() else None
 
 

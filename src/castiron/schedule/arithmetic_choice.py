@@ -1,0 +1,39 @@
+"""A cost model that picks the arithmetic of a product with constant float32 weights."""
+
+from castiron.base.dtypes import FLOAT32, INT32
+from castiron.codegen import Target
+from castiron.codegen.dot import Dot
+from castiron.ir import Dim, dims
+from castiron.kernels.tile import Tile, choose_tile
+from castiron.kernels.tuned import cheapest
+
+# Measured on Zen 5, for balancing one row: finding it, and each vector copied in or scaled back.
+_CYCLES_PER_ROW, _CYCLES_PER_INPUT, _CYCLES_PER_OUTPUT = 40, 8, 4
+_FEWEST_PAIRED_ROWS = 8
+_DEEPEST_IN_SHORTS = 2**14  # The error grows with the root of the depth, to 6e-4 at this one.
+
+
+def pairing_pays(target: Target) -> bool:
+    """With 16 registers, the tile is too small: it gained only 15% where 32 gain 45%."""
+    return target.has_spare_adders and target.vector_registers > 16
+
+
+def choose_arithmetic(
+    target: Target, rows: Dim, depth: int, columns: int, *, may_round: bool = True
+) -> tuple[Tile, float]:
+    """The best tile, and the cycles that it takes. Any but a plain one needs balanced sides."""
+    plain = choose_tile(target, FLOAT32, rows, columns)
+    tiles, count = [plain], dims.estimate(rows)
+    if pairing_pays(target) and dims.upper_bound(rows) >= _FEWEST_PAIRED_ROWS:
+        tiles.append(choose_tile(target, FLOAT32, rows, columns, paired=True))
+    rounds = may_round and target.precision == "fast" and depth <= _DEEPEST_IN_SHORTS
+    if rounds and Dot.WORDS.is_available(target):
+        tiles.append(choose_tile(target, INT32, rows, columns, Dot.WORDS))
+
+    def cycles(tile: Tile) -> float:
+        vectors = (_CYCLES_PER_INPUT * depth + _CYCLES_PER_OUTPUT * columns) / tile.lanes
+        balancing = 0 if tile is plain else count * (_CYCLES_PER_ROW + vectors)
+        return tile.cycles(count, columns) * depth / tile.elements_per_step + balancing
+
+    best = cheapest({tile: cycles(tile) for tile in tiles})
+    return best, cycles(best)

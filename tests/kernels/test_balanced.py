@@ -1,0 +1,106 @@
+"""Products on balanced sides against float64: paired tiles, and 16-bit ones."""
+
+import numpy as np
+import pytest
+
+import castiron
+from castiron.schedule import arithmetic_choice
+from support import Random, assert_close_to_float64, assert_same, convolve, kernels_of, model_of
+
+LIMITS = {"full": 2e-6, "fast": 6e-4}
+
+
+@pytest.fixture(params=LIMITS)
+def precision(request, monkeypatch):
+    """Balancing is made free, so that small shapes take it too, on any CPU."""
+    monkeypatch.setattr(arithmetic_choice, "pairing_pays", lambda target: True)
+    for name in ("_CYCLES_PER_ROW", "_CYCLES_PER_INPUT", "_CYCLES_PER_OUTPUT"):
+        monkeypatch.setattr(arithmetic_choice, name, -1000)
+    return request.param
+
+
+def product_with(w, precision, kernel="balanced_product"):
+    feed = {"x": np.zeros((1, len(w)), "float32")}
+    model = model_of("y = MatMul(x, w)", feed, dynamic=[0], w=w)
+    assert kernels_of(model, feed, precision) == [kernel]
+    compiled = castiron.compile(model, precision=precision)
+    return lambda x: compiled.run({"x": x})["y"]
+
+
+def assert_each_row_is_close(found, expected, limit):
+    for pair in zip(found.astype("f8"), expected, strict=True):
+        assert_close_to_float64(*pair, limit)
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(2, 16), (3, 17), (31, 33), (32, 15), (65, 64), (97, 130), (2101, 40)]
+)
+def test_shapes(each_target, precision, depth, columns):
+    random = Random(depth)
+    w = random.normal((depth, columns))
+    product = product_with(w, precision)
+    for rows in (0, 1, 3, 5, 7, 8, 9, 300):
+        x = random.normal((rows, depth))
+        assert_close_to_float64(product(x), x.astype("f8") @ w, LIMITS[precision])
+
+
+def test_rows_columns_and_features_of_any_scale(precision):
+    random = Random()
+    rows, features, columns = (10.0 ** random.integers(n, -8, 8) for n in ((50, 1), 200, 70))
+    w = (random.normal((200, 70)) / features[:, None] * columns).astype("float32")
+    x = (random.normal((50, 200)) * features * rows).astype("float32")
+    found = product_with(w, precision)(x)
+    assert_each_row_is_close(found / columns, x.astype("f8") @ w / columns, LIMITS[precision])
+
+
+def test_outliers_and_sums_that_all_point_one_way(precision):
+    random = Random()
+    w, x = random.normal((1500, 64)), random.normal((7, 1500))
+    w[:, 0], w[:, 1], w[:, 2] = 1, np.abs(w[:, 1]), np.eye(1500)[7]
+    x[0], x[1], x[2], x[3] = 1, np.abs(x[1]), w[:, 5], np.eye(1500)[7]
+    x[4, 6:8], x[5, [0, 1, 1440, 1441]], x[6, [0, 1, 1440]], x[6, 1441] = 1e4, 1e4, 1e4, -1e4
+    product = product_with(w, precision)
+    for rows in (x, *x[:, None]):
+        assert_each_row_is_close(product(rows), rows.astype("f8") @ w, LIMITS[precision])
+
+
+@pytest.mark.parametrize("stored", ["float32", "float16"])
+@pytest.mark.parametrize("rows", [1, 11])
+def test_rows_that_cannot_be_scaled(precision, stored, rows):
+    random = Random()
+    w = random.normal((301, 250), 0.01, stored).astype("float32")[:300]
+    w[:, 3], w[5, 4], w[9] = 0, 2**-24, 0
+    product, x = product_with(w, precision), random.normal((rows, 300))
+    others = product(x)[1:]
+    for scale in (1e-30, 1e-20, 1e20, 1e37):
+        scaled = np.vstack([x[:1] * np.float32(scale), x[1:]])
+        assert_each_row_is_close(product(scaled), scaled.astype("f8") @ w, LIMITS[precision])
+    for where, special in [(..., 0), (..., -0.0), (5, np.inf), (9, -np.inf), (299, np.nan)]:
+        x[0], x[0][where] = 1, special
+        with np.errstate(invalid="ignore"):
+            expected = np.sum(x[0, :, None] * w, 0)
+        assert_same(product(x), np.vstack([expected, others]), 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["band", "triangle", "infinite"])
+def test_weights_that_need_plain_arithmetic(precision, kind):
+    """With a bank of filters, a quiet band must not pick up the rounding of a loud one."""
+    w = np.tril(np.ones((96, 96), "float32"))
+    w = {"band": np.triu(w, -2), "triangle": w, "infinite": np.where(w, 1, np.inf)}[kind]
+    x = np.logspace(9, -9, 96, dtype="float32") * np.ones((20, 1), "float32")
+    w = w.astype("float32")
+    assert_same(product_with(w, precision, "product")(x), x @ w, 1e-5, 0)
+
+
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(3, 1, 2), (17, 1, 3), (40, 2, 2)])
+def test_convolution(precision, channels, groups, stride):
+    random = Random()
+    w, x = random.normal((38, channels // groups, 3, 3)), random.normal((2, channels, 15, 18))
+    body = f"y = Conv<strides = [{stride}, 2], pads = [1, 1, 0, 2], group = {groups}>(x, w)"
+    model = model_of(body, {"x": x}, w=w)
+    assert "balanced_product" in kernels_of(model, {"x": x}, precision)
+    assert_close_to_float64(
+        castiron.compile(model, precision=precision).run({"x": x})["y"],
+        convolve(x, w, [stride, 2], [1, 1], [1, 1, 0, 2], groups),
+        LIMITS[precision],
+    )
