@@ -18,7 +18,7 @@ class Case:
     dtypes: tuple[str, ...]
     operands: dict
 
-    def build(self, dtype, *, dynamic):
+    def build(self, dtype, *, dynamic, outputs=None):
         random = np.random.default_rng(0)
 
         def made(spec):
@@ -28,7 +28,7 @@ class Case:
             values = random.normal(size=spec) if floats else random.integers(1, 100, spec)
             return np.asarray(values % 2 if dtype == "bool" else values).astype(dtype)
 
-        outputs = self.node.split("=")[0]
+        outputs = ", ".join(outputs) if outputs else self.node.split("=")[0]
         model = onnx.parser.parse_model(f"{_HEADER} main () => ({outputs}) {{ {self.node} }}")
         feed = {}
         for name, spec in self.operands.items():
