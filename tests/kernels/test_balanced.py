@@ -1,21 +1,22 @@
 """Products on balanced sides against float64: paired tiles, and 16-bit ones."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import castiron
+from castiron.base.cpu import host_cpu
 from castiron.schedule import arithmetic_choice
 from support import Random, assert_close_to_float64, assert_same, convolve, kernels_of, model_of
 
-LIMITS = {"full": 2e-6, "fast": 6e-4}
+LIMITS = {"full": 2e-6, "fast": 2**-10}  # The latter is the spacing of TF32's numbers.
 
 
 @pytest.fixture(params=LIMITS)
 def precision(request, monkeypatch):
-    """Balancing is made free, so that small shapes take it too, on any CPU."""
+    """The last of the options is taken, so that small shapes are balanced too, on any CPU."""
     monkeypatch.setattr(arithmetic_choice, "pairing_pays", lambda target: True)
-    for name in ("_CYCLES_PER_ROW", "_CYCLES_PER_INPUT", "_CYCLES_PER_OUTPUT"):
-        monkeypatch.setattr(arithmetic_choice, name, -1000)
+    monkeypatch.setattr(arithmetic_choice, "cheapest", lambda costs: list(costs)[-1])
     return request.param
 
 
@@ -104,3 +105,28 @@ def test_convolution(precision, channels, groups, stride):
         convolve(x, w, [stride, 2], [1, 1], [1, 1, 0, 2], groups),
         LIMITS[precision],
     )
+
+
+@pytest.mark.parametrize("mean", [0, 5])
+def test_weights_in_blocks(precision, mean):
+    """Their signs cannot be mixed, so a mean must be kept from piling up."""
+    random = Random()
+    w, s = random.integers((1120, 70), -7 + 2 * mean, 7, ml_dtypes.int4), random.normal((35, 70))
+    feed, s = {"x": random.normal((20, 1120)) + np.float32(mean)}, 1 + np.abs(s)
+    body = "f = DequantizeLinear<axis = 0, block_size = 32>(w, s) y = MatMul(x, f)"
+    model = model_of(body, feed, dynamic=[0], w=w, s=s)
+    assert kernels_of(model, feed, precision) == ["product" if mean else "balanced_product"]
+    compiled, real = castiron.compile(model, precision=precision), w.astype("f8") * s.repeat(32, 0)
+    for x in (feed["x"], feed["x"][:1], np.abs(feed["x"])):
+        assert_close_to_float64(compiled.run({"x": x})["y"], x @ real, LIMITS["full"])
+
+
+def test_fast_is_taken_where_it_pays_and_has_its_own_place_in_the_cache():
+    random = Random()
+    feed, w = {"x": random.normal((50, 512))}, random.normal((512, 512))
+    exact, model = feed["x"].astype("f8") @ w, model_of("y = MatMul(x, w)", feed, w=w)
+    full, fast = (castiron.compile(model, precision=x) for x in LIMITS)
+    assert_close_to_float64(full.run(feed)["y"], exact, LIMITS["full"])
+    assert_close_to_float64(fast.run(feed)["y"], exact, LIMITS["fast"])
+    if host_cpu().triple.startswith("x86"):
+        assert fast._variants.first.weights.nbytes < 0.55 * w.nbytes

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from bundling import Bundled, emulator
-from kernels import test_attention, test_loops, test_narrow, test_products
+from kernels import test_attention, test_loops, test_narrow, test_products, test_sequential
 from kernels.test_narrow import check_narrow
 
 import castiron
@@ -16,7 +16,7 @@ from castiron.base.cpu import host_can_run, named_cpu
 from castiron.codegen import Target
 from castiron.compiler import compiling, schedule_variant
 
-MODULES = (test_attention, test_loops, test_narrow, test_products)
+MODULES = (test_attention, test_loops, test_narrow, test_products, test_sequential)
 CPUS = {  # Each with the least that qemu can emulate and still run it.
     "x86-64": "qemu64",
     "x86-64-v3": "Haswell",
@@ -35,7 +35,7 @@ def other_cpu(request, monkeypatch, tmp_path):
     cpu = named_cpu(name)
     if request.param == SPLIT:  # The generators of AVX-512, on a CPU that any emulator has.
         monkeypatch.setattr(Target, "vector_bytes", 64)
-    if "f16c" not in cpu.enabled and request.node.callspec.params.get("dtype") is np.float16:
+    if not Target(cpu).widens_float16 and request.node.callspec.params.get("dtype") is np.float16:
         # Widening in software would cost more than it saves, so these weights take four bytes.
         monkeypatch.setattr(test_narrow, "check_narrow", lambda *x: check_narrow(*x[:3], 4.4))
     if host_can_run(cpu):

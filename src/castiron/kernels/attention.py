@@ -66,7 +66,8 @@ class _AttentionKernel:
         self.key_panels = dims.ceildiv(self.count, op.score_tile.width)
         self.value_panels = dims.ceildiv(self.columns.extent, op.value_tile.width)
         padded = self.key_panels * op.score_tile.width
-        self.wide = self.lanes * math.gcd(op.score_tile.vectors, k.target.vector_registers // 8)
+        at_once = k.target.vector_registers // 8 if k.target.has_fma else 1
+        self.wide = self.lanes * math.gcd(op.score_tile.vectors, at_once)
         self.stride = padded + self.lanes  # Rows a power of two apart would share cache sets.
         self.packed_keys = k.scratch(padded * self.depth, FLOAT32)
         self.packed_values = k.scratch(

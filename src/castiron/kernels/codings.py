@@ -138,6 +138,7 @@ class Blocks(Coding):
             words, scales = [vector.bitcast(INT32) for vector in load(row + head)], load(0)
             offsets = load(1) if self.has_offsets else None
             for i in range(per_word):
+                words = [x.pinned() for x in words]
                 codes = [
                     (x << 32 - self.bits * (i + 1) >> 32 - self.bits).cast(FLOAT32) for x in words
                 ]

@@ -1,5 +1,6 @@
 """Depthwise convolution: vectors run along channels, and a strip of outputs shares its loads."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,10 @@ class Depthwise(Tuned):
     def operations(self, *operands: Value) -> Dim:
         return 2 * self._result_size(operands) * dims.product(operands[1].shape[:-1])
 
+    def _taps_in_use(self, strip: int, row_taps: int) -> int:
+        """At most, between the first output's use of a weight and the last one's."""
+        return min((strip - 1) * self.strides[-1] // self.dilations[-1] + 1, row_taps)
+
     def emit(self, k: Kernel, operands: Sequence[Value], epilogue: Epilogue) -> Launch:
         x, weights = operands
         *line_taps, row_taps, group, channel_count = weights.shape
@@ -45,11 +50,16 @@ class Depthwise(Tuned):
             self.positions[-1],
             dims.product(line_taps),
         )
-        strips = dims.ceildiv(width, _LONGEST_STRIP)
+        # Beside the sums and the weights in use: the input, a mask, and without FMA the products.
+        room = k.target.vector_registers - (2 if k.target.has_fma else 5)
+        longest = max(
+            n for n in range(1, _LONGEST_STRIP + 1) if n + self._taps_in_use(n, row_taps) <= room
+        )
+        strips = dims.ceildiv(width, longest)
         strip = (
             -(-width // strips)
             if isinstance(width, int) and isinstance(strips, int) and width
-            else _LONGEST_STRIP
+            else longest
         )
         users: dict[int, list[tuple[int, int]]] = {}  # Input column: its (output, tap) pairs.
         for output in range(strip):
@@ -57,6 +67,8 @@ class Depthwise(Tuned):
                 column = output * self.strides[-1] + tap * self.dilations[-1]
                 users.setdefault(column, []).append((output, tap))
         columns = sorted(users)
+        # If LLVM's own order of the multiplies could spill, ours is kept, with weights loaded late.
+        crowded = len(columns) + row_taps + strip > room
         entries = -(-len(columns) // POINTERS_PER_VECTOR) * POINTERS_PER_VECTOR
 
         inputs = PaddedRows(k, epilogue.read, x, channel_count, overshoots=True)
@@ -73,22 +85,23 @@ class Depthwise(Tuned):
         def accumulate(mask: Val | None) -> None:
             sums = [k.variable(k.constant(0, weights.dtype, lanes)) for _ in range(strip)]
             channel = channels.counter * lanes
-            with k.over(lines) as line:
+            with k.over_all((lines, group)) as (line, member):
                 taps = delinearize(line, line_taps)
-                with k.over(group) as member:
-                    rows = [
-                        start_of_row(k, epilogue.read, weights, (*taps, tap, member))
-                        for tap in range(row_taps)
-                    ]
-                    factors = [(row + channel).load(lanes, mask) for row in rows]
-                    for entry, column in enumerate(columns):
-                        row = table[line * entries + entry].as_pointer(x.dtype) + channel
-                        (row + next_strip).prefetch(level=2)
-                        pixel = _from_each_group(row + member, group, lanes, mask).cast(
-                            weights.dtype
-                        )
-                        for output, tap in users[column]:
-                            sums[output].set(pixel.fma(factors[tap], sums[output].get()))
+
+                @functools.cache
+                def factor(tap: int) -> Val:
+                    start = start_of_row(k, epilogue.read, weights, (*taps, tap, member))
+                    return (start + channel).load(lanes, mask)
+
+                for tap in () if crowded else range(row_taps):
+                    factor(tap)
+                for entry, column in enumerate(columns):
+                    row = table[line * entries + entry].as_pointer(x.dtype) + channel
+                    (row + next_strip).prefetch(level=2)
+                    pixel = _from_each_group(row + member, group, lanes, mask).cast(weights.dtype)
+                    for output, tap in users[column]:
+                        more = pixel.fma(factor(tap), sums[output].get())
+                        sums[output].set(more.pinned() if crowded else more)
             for output, total in enumerate(sums):
                 (results + (output * pitch + channel)).store(total.get())
 

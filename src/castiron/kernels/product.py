@@ -196,7 +196,7 @@ class _ProductKernel:
                     )
 
     def _decodes_in_tile(self) -> Dim:
-        few = dims.at_most(self.rows, most_rows(self.tile, self.coding))
+        few = dims.at_most(self.rows, most_rows(self.k.target, self.tile, self.coding))
         return 0 if self.coding == PLAIN else few
 
     def _pairs(self, number: Dim) -> Val:

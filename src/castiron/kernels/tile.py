@@ -5,11 +5,11 @@ right one. Its sums go to a small buffer that stays in the first cache, so one c
 whole model, whatever the epilogues are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from castiron.base.dtypes import INT64, UINT8, DType
-from castiron.codegen import Function, Module, Pointer, Target, Val
+from castiron.codegen import Function, Module, Pointer, Target, Val, Variable
 from castiron.codegen.dot import Dot
 from castiron.ir import dims
 from castiron.ir.dims import Dim
@@ -67,8 +67,8 @@ def choose_tile(
     paired: bool = False,
 ) -> Tile:
     # Without an instruction that also adds, products need registers of their own.
-    spare = 0 if dot is None or Dot.BYTES.is_available(target) else 1 + (dot is Dot.SMALL_BYTES)
-    lanes, registers = target.lanes(dtype), target.vector_registers - spare - 2 * paired
+    spare = dot.spare_registers(target) if dot else 2 if paired else int(not target.has_fma)
+    lanes, registers = target.lanes(dtype), target.vector_registers - spare
     steps = PAIRED_STEPS if paired else 1
     # One register for each sum, and for each step's vectors of the panel and its broadcast.
     tiles = [
@@ -109,9 +109,10 @@ def multiply(fn: Function, tile: Tile, work: TileWork, coding: Coding = PLAIN) -
     fn.call_void(name, *vars(work).values())
 
 
-def most_rows(tile: Tile, coding: Coding) -> int:
+def most_rows(target: Target, tile: Tile, coding: Coding) -> int:
     """Decoding takes registers, and does not repay being repeated for many rows."""
-    return tile.rows if coding == PLAIN else 1 if isinstance(coding, Blocks) else min(tile.rows, 4)
+    few = 1 if isinstance(coding, Blocks) else 4 if target.has_fma else 3
+    return tile.rows if coding == PLAIN else min(tile.rows, few)
 
 
 def expand(
@@ -157,7 +158,7 @@ def _define(module: Module, tile: Tile, coding: Coding) -> str:
         upcoming_step=number(),
         pairs=number(),
     )
-    for rows in range(most_rows(tile, coding), 0, -1):
+    for rows in range(most_rows(fn.target, tile, coding), 0, -1):
         with fn.when(fn.number(work.rows).eq(rows)):
             _emit_rows(fn, tile, coding, rows, work)
             fn.ret()
@@ -195,30 +196,45 @@ def _emit_rows(fn: Function, tile: Tile, coding: Coding, rows: int, work: TileWo
                         if tile.dot
                         else activation.fma(weights, total)
                     )
+                    if coding != PLAIN:  # Or all its steps would be decoded at once.
+                        sums[i, j].set(sums[i, j].get().pinned())
 
         panel, done = work.panel + tap * work.depth * tile.width, fn.constant(0)
         if tile.paired:
             done = fn.number(work.depth) / PAIRED_STEPS * PAIRED_STEPS * work.pairs
-            # Few sums would wait on each other, so then the third step has its own.
-            few = len(sums) <= _SUMS_IN_FLIGHT
-            thirds = {at: fn.variable(zero) for at in sums} if few else sums
-            with fn.loop(done, step=PAIRED_STEPS) as depth:
-                here = panel + depth * tile.width
-                b0, b1, b2 = (
-                    [(here + (n * tile.width + j * lanes)).load(lanes) for j in range(tile.vectors)]
-                    for n in range(PAIRED_STEPS)
-                )
-                for _ in range(PAIRED_STEPS):
-                    fetch_ahead()
-                for i, row in enumerate(inputs):
-                    a0, a1, a2 = ((row + depth)[n].splat(lanes) for n in range(PAIRED_STEPS))
-                    for j in range(tile.vectors):
-                        thirds[i, j].set(a2.fma(b2[j], thirds[i, j].get()))
-                        sums[i, j].set((a0 + b1[j]).fma(a1 + b0[j], sums[i, j].get()))
-            for at in sums if few else ():
-                sums[at].add(thirds[at].get())
+            _emit_pairs(fn, tile, inputs, panel, done, sums, fetch_ahead)
             inputs = [row + done for row in inputs]
         rest = fn.number(work.depth) - done
         coding.run(fn, panel + done * tile.width, rest, tile.vectors, lanes, step)
     for at, total in sums.items():
         place(*at).store(total.get())
+
+
+def _emit_pairs(
+    fn: Function,
+    tile: Tile,
+    inputs: Sequence[Pointer],
+    panel: Pointer,
+    depth: Val,
+    sums: Mapping[tuple[int, int], Variable],
+    fetch_ahead: Callable[[], None],
+) -> None:
+    lanes, steps = tile.lanes, range(PAIRED_STEPS)
+    # Few sums would wait on each other, so then the third step has its own.
+    few = len(sums) <= _SUMS_IN_FLIGHT
+    thirds = {at: fn.variable(fn.constant(0, tile.dtype, lanes)) for at in sums} if few else sums
+    with fn.loop(depth, step=PAIRED_STEPS) as first:
+        here = panel + first * tile.width
+        b0, b1, b2 = (
+            [(here + (n * tile.width + j * lanes)).load(lanes) for j in range(tile.vectors)]
+            for n in steps
+        )
+        for _ in steps:
+            fetch_ahead()
+        for i, row in enumerate(inputs):
+            a0, a1, a2 = ((row + first)[n].splat(lanes) for n in steps)
+            for j in range(tile.vectors):
+                thirds[i, j].set(a2.fma(b2[j], thirds[i, j].get()))
+                sums[i, j].set((a0 + b1[j]).fma(a1 + b0[j], sums[i, j].get()))
+    for at in sums if few else ():
+        sums[at].add(thirds[at].get())

@@ -55,12 +55,16 @@ def _widened(x: Value) -> Value | None:
     return x.operands[0] if x.made_by(p.Cast) and x.operands[0].dtype in (INT8, UINT8) else None
 
 
+def dot_of_any_bytes(target: Target) -> Dot | None:
+    return next((dot for dot in (Dot.BYTES, Dot.SIGNED_BYTES) if dot.is_available(target)), None)
+
+
 def choose_dot(weights: Array, target: Target) -> Dot | None:
     """For weights with depth along the last axis but one."""
     low, high = int(weights.min()), int(weights.max())
     if low >= -128 and high < 128:
-        if Dot.BYTES.is_available(target):
-            return Dot.BYTES
+        if dot := dot_of_any_bytes(target):
+            return dot
         if max(-low, high) <= 64 and Dot.SMALL_BYTES.is_available(target):
             return Dot.SMALL_BYTES
     return Dot.WORDS if max(-low, high) < 2**15 and Dot.WORDS.is_available(target) else None
@@ -70,11 +74,14 @@ def narrowed(x: Bytes, weights: Value, dot: Dot) -> tuple[Value, Value]:
     """Both as `dot` takes them, with the depth (x's last axis) filled up to whole words."""
     extra = -x.codes.shape[-1] % dot.group
     lhs, dtype = (x.centred(), INT16) if dot is Dot.WORDS else (x.codes, INT8)
+    if dot is Dot.SIGNED_BYTES:
+        lhs = ir.bitcast(lhs ^ 0x80, INT8)
     return ir.pad(lhs, {lhs.rank - 1: (0, extra)}), ir.pad(
         ir.cast(weights, dtype), {weights.rank - 2: (0, extra)}
     )
 
 
-def excess(x: Bytes, weights: Array, axes: tuple[int, ...]) -> Value:
+def excess(x: Bytes, weights: Array, axes: tuple[int, ...], dot: Dot | None = None) -> Value:
     """What the zero point adds to each column of the product."""
-    return x.zero * ir.constant(np.sum(weights, axes, INT32))
+    zero = x.zero - 128 if dot is Dot.SIGNED_BYTES else x.zero
+    return zero * ir.constant(np.sum(weights, axes, INT32))

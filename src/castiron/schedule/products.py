@@ -90,7 +90,7 @@ def _lossless_halves(panels: Array, target: Target) -> Halves | None:
     if not any((panel.view(UINT32) & 0xFFFF).any() for panel in panels):
         return Halves(brain=True)
     with np.errstate(over="ignore"):
-        exact = "f16c" in target.features and all(
+        exact = target.widens_float16 and all(
             (panel.astype(FLOAT16) == panel).all() for panel in panels
         )
     return Halves(brain=False) if exact else None

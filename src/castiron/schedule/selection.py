@@ -51,14 +51,14 @@ def _matmul(lhs: Value, rhs: Value, target: Target) -> Value:
         return products.matmul(lhs, rhs, target)
     # Unsigned weights are moved into the signed range, and the rows' sums make up for it.
     shifts = np.maximum(rhs.data.max(0) - 127, 0) + np.minimum(rhs.data.min(0) + 128, 0)
-    shifts = shifts * Dot.BYTES.is_available(target)
+    shifts = shifts * bool(integers.dot_of_any_bytes(target))
     weights = rhs.data - shifts
     if not (dot := integers.choose_dot(weights, target)):
         return products.matmul(lhs, rhs, target)
     narrow, rhs = integers.narrowed(x, ir.constant(weights), dot)
     sums = products.product(contiguous(narrow), rhs, 0, target, dot)
     if dot is not Dot.WORDS:
-        sums = sums - integers.excess(x, weights, (0,))
+        sums = sums - integers.excess(x, weights, (0,), dot)
     if shifts.any():
         totals = ir.reduce("add", ir.cast(x.codes, INT32), [-1]) - x.zero * lhs.shape[-1]
         sums = sums + totals * ir.constant(shifts, INT32)
@@ -88,7 +88,7 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
     dot = integers.choose_dot(data, target) if small and data is not None else None
     if small and data is not None and dot and (op.groups == 1 or depth % dot.group == 0):
         sums = _by_windows(op, *integers.narrowed(small, weights, dot), target, dot)
-        return sums if dot is Dot.WORDS else sums - integers.excess(small, data, summed)
+        return sums if dot is Dot.WORDS else sums - integers.excess(small, data, summed, dot)
     if data is not None and (choice := choose_winograd(op, x, weights, target)):
         transformed = ir.constant(winograd.transform_weights(data, choice))
         return ir.builder().emit(choice, _rows(x), pack(transformed, choice.tile), weights)
