@@ -11,7 +11,7 @@ from castiron.base.errors import ModelError
 from castiron.base.source import Source
 from castiron.codegen import Target
 from castiron.codegen.support import support_code
-from castiron.frontends.onnx import OnnxModel
+from castiron.frontends.formats import read_model
 from castiron.passes import optimise
 from castiron.schedule import schedule
 
@@ -24,7 +24,7 @@ def compile_variant(
 ) -> tuple[Artifact | Question, tuple[str, ...]]:
     """The result, and the locations of the model's external data."""
     with compiling():
-        model = OnnxModel(source, variant)
+        model = read_model(source, variant)
         imported, locations = model.build(), model.external_locations
         # Nodes and values refer to each other, so only a collection frees the weights in them.
         large = bool(locations) or model.file_bytes > _LARGE_FILE

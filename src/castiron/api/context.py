@@ -10,7 +10,7 @@ import numpy as np
 
 from castiron.api.runner import Runner
 from castiron.base.artifact import Placeholder
-from castiron.base.dtypes import Array
+from castiron.base.dtypes import UNKNOWN, Array
 from castiron.base.errors import InputError, RunError
 from castiron.runtime import feeds
 
@@ -22,7 +22,7 @@ class Context:
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._signature = runner, runner.variants.signature
-        inputs = (*self._signature.inputs, *self._signature.initializers)
+        inputs = (*self._signature.initializers, *self._signature.inputs)
         self._inputs = {each.name: each for each in inputs}
         self._outputs = {each.name: each for each in self._signature.outputs}
         self._lock = threading.Lock()
@@ -39,7 +39,8 @@ class Context:
             raise RunError(_IN_USE)
         try:
             if name in self._inputs:
-                self._feed[name] = self._assigned[name] = _in_place(self._inputs[name], value)
+                wanted = feeds.typed_for(self._signature, self._inputs[name], value)
+                self._feed[name] = self._assigned[name] = _in_place(wanted, value)
             elif name in self._outputs:
                 self._bound_outputs[name] = _writable(self._outputs[name], value)
             else:
@@ -69,7 +70,7 @@ class Context:
         if destination not in self._inputs:
             raise feeds.unknown_name(destination, "input", self._inputs)
         given, taken = self._outputs[source].dtype, self._inputs[destination].dtype
-        if given != taken:
+        if given not in (taken, UNKNOWN) and destination not in self._signature.untyped:
             raise InputError(f"cannot carry {source!r} ({given}) to {destination!r} ({taken})")
         with self._alone():
             self._carries[destination] = source
@@ -124,12 +125,15 @@ class Context:
                 shared = (
                     np.may_share_memory(array, x) for x in (*self._assigned.values(), *others)
                 )
-                direct.bind_output(
-                    name, None if name in self._carries.values() or any(shared) else array
-                )
+                unfit = array.dtype != direct.program.outputs[name].dtype
+                withheld = unfit or name in self._carries.values() or any(shared)
+                direct.bind_output(name, None if withheld else array)
 
     def _fill_bound_outputs(self, results: dict[str, Any]) -> dict[str, Array]:
         for name, array in self._bound_outputs.items():
+            if results[name].dtype != array.dtype:
+                dtypes = f"{results[name].dtype}, but its bound array is {array.dtype}"
+                raise InputError(f"output {name!r} is {dtypes}")
             if results[name].shape != array.shape:
                 shapes = f"{list(results[name].shape)}, but its bound array has {list(array.shape)}"
                 raise InputError(f"output {name!r} has shape {shapes}")
@@ -159,8 +163,7 @@ def _writable(wanted: Placeholder, value: Any) -> Array:
     if wanted.containers or wanted.dtype.hasobject or not has_memory:
         raise InputError(f"output {wanted.name!r} can be bound only to an array of numbers")
     array = feeds.as_array(value)
-    if array.dtype != wanted.dtype or not array.flags.carray:
-        raise InputError(
-            f"output {wanted.name!r} needs a writable, contiguous {wanted.dtype} array"
-        )
+    dtype = array.dtype if wanted.dtype == UNKNOWN else wanted.dtype
+    if array.dtype != dtype or not array.flags.carray:
+        raise InputError(f"output {wanted.name!r} needs a writable, contiguous {dtype} array")
     return feeds.check_shape(wanted, array, "output")

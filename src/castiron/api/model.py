@@ -6,12 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from castiron.api.context import Context
 from castiron.api.runner import Runner
 from castiron.api.variants import Variants
 from castiron.base.artifact import Placeholder, Variant
+from castiron.base.dtypes import DType
 from castiron.base.errors import InputError, ModelError
-from castiron.base.source import MAIN, FileSource, MemorySource, Source
+from castiron.base.source import MAIN, Caffe2Source, FileSource, MemorySource, Source
 from castiron.runtime import feeds
 from castiron.runtime.threads import check_threads, default_threads
 
@@ -21,6 +25,7 @@ def compile(
     *,
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int | None]] | None = None,
+    dtypes: Mapping[str, DTypeLike] | None = None,
     outputs: Iterable[str] | None = None,
     precision: Literal["full"] = "full",
     cache: bool = True,
@@ -28,9 +33,11 @@ def compile(
     """Compile a model for this machine, or find it in the cache.
 
     Args:
-        source: The path of an ONNX file, its bytes, an `onnx.ModelProto` or `hf://owner/repo/path`.
+        source: The path of an ONNX file, its bytes, an `onnx.ModelProto` or `hf://owner/repo/path`;
+            or a Caffe2 model's folder, or the paths of its predict net and init net.
         threads: By default `$CASTIRON_THREADS`, or else the cores that this process may use.
         shapes: Pins inputs, as in `{"x": (1, 3, 224, 224)}`. Other sizes stay dynamic.
+        dtypes: Of a Caffe2 model's inputs. By default each feed tells them.
         outputs: Names of top-level tensors to return instead of the graph's outputs.
         precision: "full" is float32 accuracy.
         cache: Whether to keep the compiled model on disk.
@@ -38,16 +45,25 @@ def compile(
     if precision != "full":
         raise InputError(f"precision must be 'full', not {precision!r}")
     names = None if outputs is None else tuple(dict.fromkeys(_names(outputs)))
-    return Model(open_source(source), Variant(_pins(shapes or {}), names), threads, cache)
+    variant = Variant(_pins(shapes or {}), names, dtypes=_dtypes(dtypes or {}))
+    return Model(open_source(source), variant, threads, cache)
 
 
 def open_source(source: Any) -> Source:
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, tuple | list):
+        if len(source) != 2 or not all(isinstance(x, str | os.PathLike) for x in source):
+            raise InputError("a Caffe2 model is two paths: the predict net, then the init net")
+        return Caffe2Source(*(FileSource(Path(each).absolute()) for each in source))
     if isinstance(source, str) and source.startswith("hf://"):
         from castiron.api.hub import download
 
         return FileSource(download(source))
     if isinstance(source, str | os.PathLike):
-        return FileSource(Path(source).absolute())
+        path = Path(source).absolute()
+        is_folder = os.path.isdir(path)  # noqa: PTH112  (`Path.is_dir` can raise.)
+        return Caffe2Source.in_folder(path) if is_folder else FileSource(path)
     if isinstance(source, bytes | bytearray | memoryview):
         return MemorySource({MAIN: bytes(source)})
     if type(source).__name__ != "ModelProto":
@@ -77,6 +93,13 @@ def _pins(
     return tuple(sorted(pins.items()))
 
 
+def _dtypes(dtypes: Mapping[str, DTypeLike]) -> tuple[tuple[str, DType], ...]:
+    try:
+        return tuple(sorted((feeds.name_in(name), np.dtype(x)) for name, x in dtypes.items()))
+    except (TypeError, AttributeError):
+        raise InputError(f"dtypes must map names to NumPy dtypes, not {dtypes!r}") from None
+
+
 class Model:
     """A compiled model. Any number of threads may run it at once."""
 
@@ -88,11 +111,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Placeholder, ...]:
-        return self._variants.signature.inputs
+        return self._variants.learnt.inputs
 
     @property
     def outputs(self) -> tuple[Placeholder, ...]:
-        return self._variants.signature.outputs
+        return self._variants.learnt.outputs
 
     @property
     def metadata(self) -> dict[str, str]:

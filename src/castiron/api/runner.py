@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from castiron.api.variants import Variants
+from castiron.base.artifact import Variant
 from castiron.base.errors import InputError
 from castiron.base.strings import StringTable
 from castiron.runtime import feeds, host, ports
@@ -23,11 +24,18 @@ class Runner:
         self._family = weakref.WeakSet([self])
         self.direct: Session | None = None
         """A session that takes the caller's feed and gives the caller's results as they are."""
-        first = variants.first
-        if isinstance(first, Program) and not first.manifest.host_calls:
-            signature = first.interface.signature
-            if all(map(ports.is_plain, (*signature.inputs, *signature.outputs))):
-                self.direct = self._add_session(first)
+        if isinstance(variants.first, Program):
+            self._go_direct(variants.base, variants.first)
+
+    def _go_direct(self, variant: Variant, program: Program) -> None:
+        """A session checks the names, dtypes and sizes in a feed, but not its values."""
+        signature = program.interface.signature
+        if (
+            not program.manifest.host_calls
+            and all(unknown.aspect != "value" for unknown, _ in variant.answers)
+            and all(map(ports.is_plain, (*signature.inputs, *signature.outputs)))
+        ):
+            self.direct = self._add_session(program)
 
     def sessions(self) -> list[Session]:
         return [session for some in list(self._sessions.values()) for session in some]
@@ -65,7 +73,9 @@ class Runner:
         self, values: Mapping[str, Any], timeout: float | None, *, speculate: bool = True
     ) -> dict[str, Any]:
         """`values` have been through `feeds.check_feed`."""
-        _, program = self.variants.for_feed(values, speculate=speculate)
+        variant, program = self.variants.for_feed(values, speculate=speculate)
+        if self.variants.signature.untyped and not self._sessions:
+            self._go_direct(variant, program)
         strings, nanoseconds = StringTable(program.interface.strings), _in_nanoseconds(timeout)
         feed = ports.encode(program.inputs, values, strings)
         token = host.current_strings.set(strings)

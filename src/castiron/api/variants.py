@@ -12,7 +12,7 @@ import numpy as np
 from castiron.base.artifact import Artifact, Question, Unknown, Variant
 from castiron.base.cpu import Cpu, host_cpu
 from castiron.base.errors import ModelError
-from castiron.base.source import MAIN, MemorySource, Source
+from castiron.base.source import INIT, MAIN, Caffe2Source, Source, in_memory
 from castiron.runtime import cache
 from castiron.runtime.loading import LLVM_LOCK
 from castiron.runtime.session import Program
@@ -24,12 +24,16 @@ class Variants:
     def __init__(self, source: Source, base: Variant, *, cached: bool) -> None:
         self.source, self.base, self.cached = source, base, cached
         self._digests = {MAIN: source.digest(MAIN)}
+        if isinstance(source, Caffe2Source):
+            self._note_external_data((INIT,))
         self._loaded: dict[Variant, Program | Question] = {}
         self.first = self.get(base)
         first = self.first
         self.signature = (
             first.interface.signature if isinstance(first, Program) else first.signature
         )
+        self.learnt = self.signature
+        """With the types that the latest feed supplied, if the file has none."""
 
     def get(self, variant: Variant) -> Program | Question:
         if variant not in self._loaded:
@@ -43,10 +47,20 @@ class Variants:
         self, values: Mapping[str, Any], *, speculate: bool = True
     ) -> tuple[Variant, Program]:
         fed = tuple(each.name for each in self.signature.initializers if each.name in values)
+        # Without a question, the first variant was compiled for the likely dtypes.
+        assumed = self.signature.inputs if isinstance(self.first, Program) else ()
+        answers = tuple(
+            (Unknown(each.name, "dtype"), values[each.name].dtype)
+            for each in assumed
+            if each.name in self.signature.untyped and values[each.name].dtype != each.dtype
+        )
         variant = replace(self.base, fed_initializers=fed, speculate=speculate)
+        variant = replace(variant, answers=variant.answers + answers)
         while isinstance(found := self.get(variant), Question):
-            answers = tuple((each, _answer(each, values[each.name])) for each in found.unknowns)
+            answers = tuple((each, _answer(each, values.get(each.name))) for each in found.unknowns)
             variant = replace(variant, answers=variant.answers + answers)
+        if self.signature.untyped:
+            self.learnt = found.interface.signature
         return variant, found
 
     def build(self, variant: Variant, cpu: Cpu) -> Artifact | Question:
@@ -63,11 +77,10 @@ class Variants:
             )
         return self._compile(variant, cpu)
 
-    def in_memory(self) -> MemorySource:
+    def in_memory(self) -> Source:
         """The model and its external data, as they were compiled."""
         self._check_unchanged()
-        files = {location: bytes(self.source.read(location)) for location in self._digests}
-        return MemorySource(files, self.source.name, self.source.suffix)
+        return in_memory(self.source, self._digests)
 
     def _note_external_data(self, locations: tuple[str, ...]) -> None:
         self._digests |= {at: self.source.digest(at) for at in locations if at not in self._digests}
@@ -122,6 +135,8 @@ def _answer(unknown: Unknown, value: Any) -> Any:
         return value is not None
     if isinstance(value, list):  # A sequence, whose first element stands for all.
         return value[0].ndim if value else 1
+    if unknown.aspect == "dtype":
+        return value.dtype
     if unknown.aspect == "value":
         return value.shape, value.tobytes()
     return value.ndim if unknown.aspect == "rank" else value.shape[unknown.axis]

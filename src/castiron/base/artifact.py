@@ -28,7 +28,7 @@ class Unknown:
     """Something about an input that the compiler must know, and only a feed can tell."""
 
     name: str
-    aspect: Literal["presence", "rank", "size", "value"]
+    aspect: Literal["presence", "dtype", "rank", "size", "value"]
     axis: int = 0
 
 
@@ -41,11 +41,15 @@ class Variant:
     outputs: tuple[str, ...] | None = None
     fed_initializers: tuple[str, ...] = ()
     answers: tuple[tuple[Unknown, Any], ...] = ()
-    """A bool for presence, an int for a rank or size, and (shape, bytes) for a value."""
+    """A bool for presence, a dtype, an int for a rank or size, and (shape, bytes) for a value."""
     speculate: bool = True
     """Whether the compiler may assume what nearly always holds, and check it as it runs."""
     profile: bool = False
     """Whether each kernel is timed."""
+    dtypes: tuple[tuple[str, DType], ...] = ()
+    """Of inputs whose file does not say."""
+    quantised: tuple[tuple[str, float, int], ...] = ()
+    """The scale and zero point of inputs that are fed as codes."""
 
 
 class Blame(StrEnum):
@@ -71,9 +75,16 @@ class Signature:
     inputs: tuple[Placeholder, ...]
     outputs: tuple[Placeholder, ...]
     initializers: tuple[Placeholder, ...] = ()
-    """Inputs that have a default, and are constants until someone feeds them."""
+    """Inputs that have a default, and are constants until someone feeds them.
+
+    One that is also among `inputs` is likely to be fed, but need not be.
+    """
     metadata: dict[str, str] = field(default_factory=dict)
     host_ops: tuple[str, ...] = ()
+    untyped: frozenset[str] = frozenset()
+    """Inputs whose dtype is only the likely one. An array of another compiles a new variant."""
+    hint: str = ""
+    """Follows the names of missing inputs in a message."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ FLOAT64: DType = np.dtype(np.float64)
 OBJECT: DType = np.dtype(object)
 STRING: DType = np.dtype([("string", np.int64)])
 """Generated code sees a string as its number in a `StringTable`. Users see `OBJECT` arrays."""
+UNKNOWN: DType = np.dtype("V")
+"""Of a placeholder whose file does not say, before the model is compiled."""
 
 
 def kind_of(dtype: DType) -> str:
@@ -50,7 +52,7 @@ def as_shown(dtype: DType) -> DType:
 
 
 def name_of(dtype: DType) -> str:
-    return "string" if dtype in (STRING, OBJECT) else dtype.name
+    return "string" if dtype in (STRING, OBJECT) else "?" if dtype == UNKNOWN else dtype.name
 
 
 def value_range(dtype: DType) -> tuple[float, float]:

@@ -1,5 +1,9 @@
 """The exceptions that users see."""
 
+from collections.abc import Sequence
+
+_MOST_LISTED = 20
+
 
 class Error(Exception):
     """Base of everything that castiron raises for a bad model, a bad input or a failed run."""
@@ -30,3 +34,9 @@ class OperandError(ModelError):
 
     Under a run-time condition this compiles to a failure, raised only if that path is taken.
     """
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message."""
+    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
+    return shown + ", ..." * (len(names) > _MOST_LISTED) or "none"

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -14,6 +14,9 @@ from castiron.base.errors import ModelError
 
 MAIN = ""
 """The location of the model's own file. Other locations name its external data."""
+
+INIT = "init_net"
+"""The location of a Caffe2 model's weights."""
 
 _CHUNK = 2**18
 
@@ -91,4 +94,44 @@ class FileSource:
         return path
 
 
-Source = FileSource | MemorySource
+SingleSource = FileSource | MemorySource
+"""One file, and any external data that it names."""
+
+
+@dataclass(frozen=True)
+class Caffe2Source:
+    predict: SingleSource
+    init: SingleSource
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Caffe2Source":
+        def find(net: str) -> FileSource:
+            paths = (folder / (net + suffix) for suffix in (".pb", ".pbtxt"))
+            if path := next(filter(os.path.lexists, paths), None):
+                return FileSource(path)
+            raise ModelError(
+                f"the folder {folder} has no {net}.pb or {net}.pbtxt, as a Caffe2 model needs"
+            )
+
+        return cls(find("predict_net"), find("init_net"))
+
+    @property
+    def name(self) -> str:
+        return self.predict.name
+
+    def digest(self, location: str) -> str:
+        return (self.init if location == INIT else self.predict).digest(MAIN)
+
+
+Source = SingleSource | Caffe2Source
+
+
+def in_memory(source: Source, locations: Iterable[str]) -> Source:
+    """A copy that needs no files."""
+
+    def copy(part: SingleSource, locations: Iterable[str]) -> MemorySource:
+        return MemorySource({at: bytes(part.read(at)) for at in locations}, part.name, part.suffix)
+
+    if isinstance(source, Caffe2Source):
+        return Caffe2Source(copy(source.predict, [MAIN]), copy(source.init, [MAIN]))
+    return copy(source, locations)

@@ -31,7 +31,7 @@ def inspect(
     model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple[str, ...], as_json: bool
 ) -> None:
     """Show the inputs, outputs and operators of MODEL. The status is 1 if any is unsupported."""
-    from castiron.frontends.onnx import OnnxModel
+    from castiron.frontends.formats import read_model
     from castiron.tools.inspection import at_stage
 
     source, variant = open_source(model), Variant()
@@ -44,7 +44,7 @@ def inspect(
             text = at_stage(source, variant, stage or "optimised", drawing=dot)
         click.echo(text)
         return
-    read = OnnxModel(source, variant)
+    read = read_model(source, variant)
     sides = {"inputs": read.signature.inputs, "outputs": read.signature.outputs}
     opsets = {domain or "ai.onnx": version for domain, version in read.opsets.items()}
     operators, unsupported = (

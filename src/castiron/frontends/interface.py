@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,40 @@ from castiron import ir
 from castiron.base.abi import ELEMENT_WORDS
 from castiron.base.artifact import Container, Placeholder, Port, Unknown, Variant
 from castiron.base.dtypes import INT64, DType, as_shown, as_stored, kind_of
-from castiron.base.errors import ModelError
+from castiron.base.errors import InputError, ModelError
 from castiron.base.limits import MAX_DIM, MAX_RANK
 from castiron.ir import Dim, Symbol, TensorType, Value, dims
 from castiron.ops.containers import Item, Map, Maybe, form_of
+from castiron.ops.dequantised import Quantised
 from castiron.ops.sequences import Packed
 
 
 class UnknownsError(Exception):
     def __init__(self, unknowns: Iterable[Unknown]) -> None:
         self.unknowns = tuple(dict.fromkeys(unknowns))
+
+
+def check_declared(variant: Variant, inputs: Collection[str]) -> None:
+    for what, entries in (("shape", variant.shapes), ("dtype", variant.dtypes)):
+        if strangers := dict(entries).keys() - set(inputs):
+            raise InputError(
+                f"a {what} is given for {min(strangers)!r}, which is not an input of the model"
+            )
+
+
+def pinned(declared: Placeholder, pin: tuple[int | None, ...] | None) -> Placeholder:
+    if pin is None:
+        return declared
+    shape = (None,) * len(pin) if declared.shape is None else declared.shape
+    pairs = list(zip(pin, shape, strict=False))
+    clashes = (
+        new < 0 or (isinstance(old, int) and new != old) for new, old in pairs if new is not None
+    )
+    if len(pin) != len(shape) or any(clashes):
+        raise InputError(
+            f"input {declared.name!r} has shape {list(shape)}, and cannot be pinned to {list(pin)}"
+        )
+    return replace(declared, shape=tuple(old if new is None else new for new, old in pairs))
 
 
 def _port(name: str, value: Value) -> Port:
@@ -170,6 +195,8 @@ def _placeholder(hint: Placeholder, item: Item, inputs: Inputs) -> Placeholder:
                 for size, name in zip(map(ir.known, item.shape), names, strict=True)
             )
             return Placeholder(hint.name, as_shown(item.dtype), tuple(shape))
+        case Quantised():
+            raise AssertionError("only the codes of a quantised tensor leave a model")
         case Map(keys, values):
             containers: tuple[Container, ...] = (
                 ("map",) if values.rank == 1 else ("sequence", "map")

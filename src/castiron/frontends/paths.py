@@ -7,13 +7,15 @@ each following node is built in both until all that is still needed has the same
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from castiron import ir
-from castiron.base.errors import OperandError
+from castiron.base.errors import ModelError, OperandError
+from castiron.base.limits import MAX_BRANCH_COPIES
 from castiron.ir import Arm, Dim, Value
 from castiron.ops import containers
 from castiron.ops.containers import Item
+from castiron.ops.sequences import Listed
 
 
 class Path:
@@ -68,10 +70,11 @@ class Path:
                 path.join(is_needed, eagerly=eagerly)
         if not self.arms or any(path.arms for path in self.arms.values()):
             return
-        first, second = (path.values.maps[0] for path in self.arms.values())
-        pairs = {
-            key: (first[key], second[key]) for key in first if key in second and is_needed(key)
-        }
+        first, second = (path.values for path in self.arms.values())
+        written = list(filter(is_needed, {**first.maps[0], **second.maps[0]}))
+        if not all(key in first and key in second for key in written):
+            return
+        pairs = {key: (first[key], second[key]) for key in written}
         same = {key: a for key, (a, b) in pairs.items() if a is b}
         pairs = {key: pair for key, pair in pairs.items() if key not in same}
         common = (containers.common_form(*map(containers.form_of, pair)) for pair in pairs.values())
@@ -87,6 +90,32 @@ class Path:
         joined = containers.unpack(forms, ir.join(list(self.arms), results))
         self.values.update(same | dict(zip(pairs, joined, strict=True)))
         self.arms = {}
+
+    def close(self, keys: Sequence[Hashable]) -> list[Item]:
+        """Join all ends, each of which has a value for every key."""
+        self.join(set(keys).__contains__, eagerly=True)
+        if self.arms:
+            ends = list(self.ends())
+            forms = ({str(containers.form_of(end.values[key])) for end in ends} for key in keys)
+            kinds = next(sorted(each) for each in forms if len(each) > 1)
+            raise ModelError(f"branches give {' or '.join(kinds)} for the same value")
+        return [self.values[key] for key in keys]
+
+    def wrap_if_ranks_differ(self, key: Hashable) -> bool:
+        """An output whose rank depends on a branch leaves as a sequence of one."""
+        tensors = {end: x for end in self.ends() if isinstance(x := end.values[key], Value)}
+        if len({tensor.rank for tensor in tensors.values()}) < 2:
+            return False
+        for end, tensor in tensors.items():
+            end.values[key] = Listed(tensor.dtype, (tensor,))
+        return True
+
+    def count_copies(self, so_far: int) -> int:
+        """How many nodes will have been built twice, after one more is built at each end."""
+        copies = so_far + sum(1 for _ in self.ends()) - 1
+        if copies > MAX_BRANCH_COPIES and self.arms:
+            raise ir.NotStaticError("the rank of a tensor", [arm.condition for arm in self.arms])
+        return copies
 
 
 def _set_ranks(a: Item, b: Item) -> bool:

@@ -1,4 +1,4 @@
-"""Sequences, maps and optionals, as tensors.
+"""Sequences, maps, optionals and quantised tensors, as plain tensors.
 
 A `Form` says which tensors make up a value, so that it can cross a loop, a branch or the calling
 convention.
@@ -14,6 +14,7 @@ from castiron import ir
 from castiron.base.dtypes import BOOL, DType, name_of
 from castiron.base.errors import ModelError
 from castiron.ir import Dim, Value
+from castiron.ops.dequantised import Quantised
 from castiron.ops.sequences import ElementShapes, Listed, Packed, TensorList, join_shapes
 
 
@@ -32,7 +33,7 @@ class Maybe:
     """None if it is never present."""
 
 
-Item: TypeAlias = Value | Listed | Packed | Map | Maybe
+Item: TypeAlias = Value | Listed | Packed | Map | Maybe | Quantised
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,24 @@ class OptionalForm:
         return "an optional"
 
 
-Form: TypeAlias = TensorForm | SequenceForm | MapForm | OptionalForm
+@dataclass(frozen=True)
+class QuantisedForm:
+    """Of codes that have one scale and one zero point."""
+
+    codes: TensorForm
+
+    def pack(self, item: Item | None) -> list[Value]:
+        assert isinstance(item, Quantised) and item.zero is not None
+        return [item.codes, item.scale, item.zero]
+
+    def unpack(self, parts: Iterator[Value]) -> Quantised:
+        return Quantised(next(parts), next(parts), next(parts))
+
+    def __str__(self) -> str:
+        return f"{self.codes} with a scale"
+
+
+Form: TypeAlias = TensorForm | SequenceForm | MapForm | OptionalForm | QuantisedForm
 
 
 def form_of(item: Item) -> Form:
@@ -108,6 +126,8 @@ def form_of(item: Item) -> Form:
             return TensorForm(item.dtype, item.rank)
         case Map(keys, values):
             return MapForm(TensorForm(keys.dtype, 1), TensorForm(values.dtype, values.rank))
+        case Quantised(codes):
+            return QuantisedForm(TensorForm(codes.dtype, codes.rank))
         case Maybe(_, content):
             return OptionalForm(None if content is None else form_of(content))
     return SequenceForm(item.dtype, item.shapes)
@@ -138,6 +158,10 @@ def unpack(forms: Iterable[Form], parts: Iterable[Value]) -> list[Item]:
     return [form.unpack(remaining) for form in forms]
 
 
+class CarryError(ModelError):
+    """A carried value changes its dtype or rank."""
+
+
 class _WiderFormsError(Exception):
     pass
 
@@ -156,7 +180,7 @@ def loop(
         before = list(forms)
         for position, form in enumerate(map(form_of, carried)):
             if (common := common_form(forms[position], form)) is None:
-                raise ModelError(f"a carried value changes from {forms[position]} to {form}")
+                raise CarryError(f"a carried value changes from {forms[position]} to {form}")
             forms[position] = common
         if forms != before:
             raise _WiderFormsError

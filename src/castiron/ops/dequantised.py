@@ -19,8 +19,8 @@ class Quantised:
     codes: Value
     scale: Value
     zero: Value | None
-    axis: int
-    block: int
+    axis: int = 0
+    block: int = 0
 
     def spread(self, parameter: Value) -> Value:
         return quantisation.per_axis(parameter, self.codes, self.axis, self.block)

@@ -10,7 +10,7 @@ from castiron.ir import Dim, Value, dims
 from castiron.ir.primitives import Broadcast
 from castiron.ir.primitives.indexing import Addressing
 from castiron.ops.arithmetic import require_all
-from castiron.ops.shapes import positions
+from castiron.ops.shapes import positions, require_shape
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
 _OUT_OF_RANGE = "the index {} is out of range for an axis of size {}"
@@ -43,6 +43,19 @@ def checked(indices: Value, size: Dim) -> Value:
         index = dims.select(worst % 2, -1 - worst // 2, worst // 2)
         ir.require(dims.less(worst // 2, size), _OUT_OF_RANGE, index, size)
     return ir.where(indices < 0, indices + size, indices)
+
+
+def bounded(numbers: Value, limit: Dim, problem: str = _OUT_OF_RANGE) -> Value:
+    """In int64, once checked to be from 0 up to `limit`. `problem` gets the worst and the limit."""
+    ir.require_kind(numbers, "iu")
+    numbers, axes = ir.cast(numbers, INT64), range(numbers.rank)
+    low, high = (
+        ir.to_dim(ir.reduce("min", numbers, axes)),
+        ir.to_dim(ir.reduce("max", numbers, axes)),
+    )
+    ir.require(dims.nonnegative(low), problem, low, limit)
+    ir.require(dims.less(dims.maximum(high, -1), limit), problem, high, limit)
+    return numbers
 
 
 def take_unchecked(x: Value, axis: int, indices: Value) -> Value:
@@ -86,7 +99,7 @@ def put_elements(
     x: Value, axis: int, indices: Value, updates: Value, reduction: Reduction
 ) -> Value:
     addressing, indices = _check_elements(x, axis, indices)
-    return _scatter(x, _with_shape(updates, indices.shape), addressing, [indices], reduction)
+    return _scatter(x, updates, addressing, [indices], reduction)
 
 
 def _check_tuples(x: Value, tuples: Value, batch_rank: int) -> tuple[Addressing, list[Value]]:
@@ -119,19 +132,13 @@ def put_tuples(x: Value, tuples: Value, updates: Value, reduction: Reduction) ->
         whole = ir.full([*tuples.shape[:-1], 1], 0, INT64)
         return ir.squeeze(put_tuples(ir.unsqueeze(x, 0), whole, updates, reduction), 0)
     addressing, indices = _check_tuples(x, tuples, 0)
-    return _scatter(x, _with_shape(updates, indices[0].shape), addressing, indices, reduction)
-
-
-def _with_shape(updates: Value, shape: ir.Shape) -> Value:
-    ir.require_rank(updates, len(shape), "the updates")
-    for axis, sizes in enumerate(zip(updates.shape, shape, strict=True)):
-        ir.require_equal(*sizes, f"on axis {axis} the updates have size {{}}, but should have {{}}")
-    return updates
+    return _scatter(x, updates, addressing, indices, reduction)
 
 
 def _scatter(
     x: Value, updates: Value, addressing: Addressing, indices: Sequence[Value], reduction: Reduction
 ) -> Value:
+    require_shape(updates, indices[0].shape, "the indexed places and the updates")
     if reduction != "mean":
         combiner = None if reduction == "none" else reduction
         if x.dtype == BOOL and combiner:

@@ -1,16 +1,19 @@
 """Reductions and normalisations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from castiron import ir
 from castiron.base.dtypes import INT64, is_float
+from castiron.base.errors import ModelError
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic
 from castiron.ops.casting import is_nan
 from castiron.ops.shapes import merge_axes, positions, unflatten
 
 Axes = Sequence[int]
+Reducer = Callable[[Value, Axes], Value]
 
 
 def total(x: Value, axes: Axes) -> Value:
@@ -39,6 +42,31 @@ def log_sum_exp(x: Value, axes: Axes) -> Value:
     peak = ir.reduce("max", real, axes)
     shift = ir.where(ir.absolute(peak) < math.inf, peak, 0)
     return ir.cast(ir.log(total(ir.exp(real - shift), axes)) + shift, x.dtype)
+
+
+def _log_sum(x: Value, axes: Axes) -> Value:
+    return ir.cast(ir.log(total(arithmetic.in_floats(x), axes)), x.dtype)
+
+
+REDUCERS: dict[str, Reducer] = {
+    "Sum": total,
+    "Mean": mean,
+    "Prod": partial(ir.reduce, "mul"),
+    "Min": partial(ir.reduce, "min"),
+    "Max": partial(ir.reduce, "max"),
+    "L1": partial(norm, order=1),
+    "L2": partial(norm, order=2),
+    "SumSquare": lambda x, axes: total(x * x, axes),
+    "LogSum": _log_sum,
+    "LogSumExp": log_sum_exp,
+}
+
+
+def over(reducer: Reducer, x: Value, axes: Axes, *, keepdims: bool) -> Value:
+    """`axes` may be negative, and may repeat."""
+    chosen = sorted({ir.resolve_axis(axis, x.rank) for axis in axes})
+    result = reducer(x, chosen)
+    return result if keepdims else ir.squeeze(result, *chosen)
 
 
 def position_of(extreme: str, x: Value, axis: int, *, last: bool = False) -> Value:
@@ -98,7 +126,17 @@ def scale_and_shift(x: Value, scale: Value, bias: Value | None) -> Value:
     return scaled if bias is None else scaled + ir.broadcast(ir.cast(bias, x.dtype), x.shape)
 
 
+def normalise_with(
+    x: Value, mean: Value, variance: Value, scale: Value, bias: Value, epsilon: float
+) -> Value:
+    """Batch normalisation, by statistics that are given."""
+    return (x - mean) * (scale * inverse_deviation(variance, epsilon)) + bias
+
+
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    ir.resolve_axis(1, x.rank)
+    if size < 1:
+        raise ModelError(f"'size' cannot be {size}")
     padded = ir.pad(x * x, {1: ((size - 1) // 2, size // 2)})
     sums = ir.reduce("add", ir.window(padded, [1], [size], [1], [1]), [-1], keepdims=False)
     return x * arithmetic.power(sums * (alpha / size) + bias, ir.scalar(-beta, x.dtype))

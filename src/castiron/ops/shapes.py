@@ -41,6 +41,14 @@ def _or_copied(size: Dim, own: Dim) -> Dim:
     return dims.select(dims.is_zero(size), own, size) if size != own else size
 
 
+def require_shape(x: Value, shape: Sequence[Dim], what: str) -> None:
+    """`what` names the two things that must agree."""
+    if x.rank != len(shape):
+        raise OperandError(f"{what} have ranks {len(shape)} and {x.rank}")
+    for axis, sizes in enumerate(zip(shape, x.shape, strict=True)):
+        ir.require_equal(*sizes, f"on axis {axis}, {what} have sizes {{}} and {{}}")
+
+
 def flatten_around(x: Value, axis: int) -> Value:
     """A matrix whose columns are `axis` and all later axes."""
     axis = axis if axis == x.rank else ir.resolve_axis(axis, x.rank)

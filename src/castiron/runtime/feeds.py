@@ -9,16 +9,18 @@ import numpy as np
 
 from castiron.base.abi import MAX_ELEMENT_RANK
 from castiron.base.artifact import Placeholder, Signature
-from castiron.base.dtypes import OBJECT, Array, DType, name_of
-from castiron.base.errors import InputError
+from castiron.base.dtypes import BOOL, OBJECT, Array, DType, kind_of, name_of
+from castiron.base.errors import InputError, listed
 from castiron.base.limits import MAX_DIM
+
+_LITERALS = (list, tuple, int, float, str)
+_CONVERSION_ERRORS = (ValueError, TypeError, BufferError, RuntimeError)
 
 
 def unknown_name(name: object, kind: str, known: Iterable[str]) -> InputError:
     names = list(known)
     close = difflib.get_close_matches(str(name), names, 1)
-    listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20) or "none"
-    hint = f"did you mean {close[0]!r}?" if close else f"it has {listed}"
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(names)}"
     return InputError(f"the model has no {kind} {name!r}; {hint}")
 
 
@@ -29,15 +31,32 @@ def name_in(key: str | Placeholder) -> str:
 def check_feed(signature: Signature, feed: Mapping[Any, Any]) -> dict[str, Any]:
     if not isinstance(feed, Mapping):
         raise InputError(f"the feed must be a dict from names to values, not {type(feed).__name__}")
-    known = {each.name: each for each in (*signature.inputs, *signature.initializers)}
+    known = {each.name: each for each in (*signature.initializers, *signature.inputs)}
     given = {name_in(key): value for key, value in feed.items()}
     for name in given:
         if name not in known:
             raise unknown_name(name, "input", known)
     given |= {x.name: given.get(x.name) for x in signature.inputs if "optional" in x.containers}
-    if missing := [each.name for each in signature.inputs if each.name not in given]:
-        raise InputError(f"the feed lacks {', '.join(map(repr, missing))}")
-    return {name: check_value(known[name], value) for name, value in given.items()}
+    absent = (each for each in signature.inputs if each.name not in given)
+    if missing := [each.name for each in absent if each not in signature.initializers]:
+        raise InputError(f"the feed lacks {listed(missing)}{signature.hint}")
+    return {
+        name: check_value(typed_for(signature, known[name], value), value)
+        for name, value in given.items()
+    }
+
+
+def typed_for(signature: Signature, wanted: Placeholder, value: Any) -> Placeholder:
+    """Where the file gives no dtype, the value does. Python's numbers take the likely one."""
+    if wanted.name not in signature.untyped:
+        return wanted
+    try:
+        dtype = as_array(value).dtype.newbyteorder("=")
+    except _CONVERSION_ERRORS:
+        return wanted  # `check_value` says what is wrong.
+    if kind_of(dtype) == "V" or (isinstance(value, _LITERALS) and dtype != BOOL):
+        return wanted
+    return replace(wanted, dtype=dtype)
 
 
 def check_value(wanted: Placeholder, value: Any) -> Any:
@@ -71,12 +90,12 @@ def as_array(value: Any) -> Array:
 
 
 def _to_array(name: str, value: Any, dtype: DType) -> Array:
-    literal = isinstance(value, list | tuple | int | float | str)
+    literal = isinstance(value, _LITERALS)
     try:
         array = np.array(value, OBJECT) if dtype == OBJECT else as_array(value)
         if dtype == OBJECT:
             return np.array([_text(element) for element in array.flat], OBJECT).reshape(array.shape)
-    except (ValueError, TypeError, BufferError, RuntimeError) as error:
+    except _CONVERSION_ERRORS as error:
         raise InputError(f"input {name!r} is not a tensor of {name_of(dtype)}: {error}") from None
     if array.dtype != dtype:
         array = _convert(name, array, dtype, literal=literal)
@@ -116,8 +135,8 @@ def check_shape(wanted: Placeholder, array: Array, kind: str = "input") -> Array
             raise InputError(f"{kind} {wanted.name!r} has an axis longer than the limit, {MAX_DIM}")
         fits = fits and (size == expected or type(expected) is not int)
     if not fits:
-        listed = ", ".join("?" if size is None else repr(size) for size in shape)
+        sizes = ", ".join("?" if size is None else repr(size) for size in shape)
         raise InputError(
-            f"{kind} {wanted.name!r} must have shape [{listed}], not {list(array.shape)}"
+            f"{kind} {wanted.name!r} must have shape [{sizes}], not {list(array.shape)}"
         )
     return array

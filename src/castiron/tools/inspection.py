@@ -12,7 +12,7 @@ from castiron.base.errors import InputError
 from castiron.base.source import Source
 from castiron.codegen import Target
 from castiron.compiler import compiling
-from castiron.frontends.onnx import OnnxModel
+from castiron.frontends.formats import read_model
 from castiron.ir import Region, Value
 from castiron.passes import optimise
 from castiron.schedule import schedule
@@ -22,7 +22,7 @@ Stage: TypeAlias = Literal["imported", "optimised", "scheduled", "llvm", "assemb
 
 def at_stage(source: Source, variant: Variant, stage: Stage, *, drawing: bool) -> str:
     with compiling():
-        built = OnnxModel(source, variant).build()
+        built = read_model(source, variant).build()
         if isinstance(built, Question):
             first = built.unknowns[0]
             raise InputError(

@@ -3,39 +3,30 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
 import onnx
 
 from castiron import ir
 from castiron.base.artifact import Container, Interface, Placeholder, Question, Signature, Variant
-from castiron.base.dtypes import DType, as_shown
+from castiron.base.dtypes import UNKNOWN, DType, as_shown, name_of
 from castiron.base.errors import InputError, ModelError
-from castiron.base.source import Source
-from castiron.frontends.interface import Inputs, UnknownsError, expose
-from castiron.frontends.onnx.files import (
-    TensorReader,
-    dtype_of,
-    external_locations,
-    read_model,
-    text_of,
-)
+from castiron.base.source import SingleSource
+from castiron.frontends.files import text_of
+from castiron.frontends.interface import Inputs, UnknownsError, check_declared, expose, pinned
+from castiron.frontends.onnx.files import TensorReader, dtype_of, external_locations, read_model
 from castiron.frontends.onnx.functions import local_functions
 from castiron.frontends.onnx.graphs import Graph, opsets_of
 from castiron.frontends.onnx.importer import Frame, Importer
 from castiron.frontends.onnx.support import survey
 from castiron.frontends.paths import Path
-from castiron.ir import Region, Value
+from castiron.ir import Region
 from castiron.ir.primitives import Host
-from castiron.ops.containers import Item, Map
-from castiron.ops.sequences import Listed
-
-_UNDECLARED: DType = np.dtype("V")
+from castiron.ops.containers import Map
 
 
 class OnnxModel:
     """A model that has been read and looked through, but not yet imported."""
 
-    def __init__(self, source: Source, variant: Variant) -> None:
+    def __init__(self, source: SingleSource, variant: Variant) -> None:
         model = read_model(source)
         self._source, self._variant, self.file_bytes = source, variant, source.size
         self._graph, self._functions = Graph(model.graph, variant.outputs), local_functions(model)
@@ -50,8 +41,7 @@ class OnnxModel:
         self.external_locations = external_locations(model)
 
     def build(self) -> tuple[Region, Interface] | Question:
-        if self.survey.unsupported:
-            raise ModelError(f"unsupported operators: {', '.join(sorted(self.survey.unsupported))}")
+        self.survey.require_support()
         importer, region = Importer(self._functions, TensorReader(self._source)), Region()
         builder = ir.Builder(region, speculate=self._variant.speculate)
         try:
@@ -88,15 +78,12 @@ def _import_graph(
 
 
 def _wrap_outputs_of_any_rank(importer: Importer, frame: Frame, path: Path) -> set[str]:
-    """An output whose rank depends on a branch leaves as a sequence of one."""
     wrapped = set()
     for position, name in enumerate(frame.graph.outputs):
-        items: dict[Path, Item] = {end: importer.output(frame, name, end) for end in path.ends()}
-        tensors = {end: item for end, item in items.items() if isinstance(item, Value)}
-        if len({tensor.rank for tensor in tensors.values()}) > 1:
+        for end in path.ends():
+            end.values[frame, position] = importer.output(frame, name, end)
+        if path.wrap_if_ranks_differ((frame, position)):
             wrapped.add(name)
-            for end, tensor in tensors.items():
-                end.values[frame, position] = Listed(tensor.dtype, (tensor,))
     return wrapped
 
 
@@ -104,15 +91,19 @@ def _declared_signature(model: onnx.ModelProto, graph: Graph, variant: Variant) 
     def declared(names: Iterable[str]) -> list[Placeholder]:
         return [placeholder(name, graph.declared.get(name, onnx.TypeProto())) for name in names]
 
-    pins = dict(variant.shapes)
-    if strangers := pins.keys() - set(graph.inputs):
-        raise InputError(f"`shapes` names {min(strangers)!r}, which is not an input of the model")
-    inputs = [_pinned(each, pins.get(each.name)) for each in declared(dict.fromkeys(graph.inputs))]
+    check_declared(variant, graph.inputs)
+    if variant.quantised:
+        raise InputError("only an input of a Caffe2 model can be given a scale and an offset")
+    pins, dtypes = dict(variant.shapes), dict(variant.dtypes)
+    inputs = [pinned(each, pins.get(each.name)) for each in declared(dict.fromkeys(graph.inputs))]
+    for each in inputs:
+        if (asked := dtypes.get(each.name, each.dtype)) != each.dtype:
+            raise InputError(f"input {each.name!r} is {name_of(each.dtype)}, not {name_of(asked)}")
     true_inputs = tuple(each for each in inputs if each.name not in graph.initializers)
     for each in true_inputs:
-        if each.dtype == _UNDECLARED:
+        if each.dtype == UNKNOWN:
             raise ModelError(f"the input {each.name!r} has no element type")
-    defaults = tuple(x for x in inputs if x.name in graph.initializers and x.dtype != _UNDECLARED)
+    defaults = tuple(x for x in inputs if x.name in graph.initializers and x.dtype != UNKNOWN)
     metadata = {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props}
     return Signature(true_inputs, tuple(declared(graph.outputs)), defaults, metadata)
 
@@ -138,19 +129,4 @@ def placeholder(name: str, type: onnx.TypeProto) -> Placeholder:
 
 
 def _visible_dtype(number: int) -> DType:
-    return as_shown(dtype_of(number)) if number else _UNDECLARED
-
-
-def _pinned(declared: Placeholder, pin: tuple[int | None, ...] | None) -> Placeholder:
-    if pin is None:
-        return declared
-    shape = (None,) * len(pin) if declared.shape is None else declared.shape
-    pairs = list(zip(pin, shape, strict=False))
-    clashes = (
-        new < 0 or (isinstance(old, int) and new != old) for new, old in pairs if new is not None
-    )
-    if len(pin) != len(shape) or any(clashes):
-        raise InputError(
-            f"input {declared.name!r} has shape {list(shape)}, and cannot be pinned to {list(pin)}"
-        )
-    return replace(declared, shape=tuple(old if new is None else new for new, old in pairs))
+    return as_shown(dtype_of(number)) if number else UNKNOWN

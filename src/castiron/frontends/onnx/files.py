@@ -12,14 +12,9 @@ from onnx import helper, numpy_helper, parser, serialization
 
 from castiron.base.dtypes import OBJECT, STRING, Array, DType, kind_of
 from castiron.base.errors import ModelError
-from castiron.base.source import MAIN, Source
+from castiron.base.source import MAIN, SingleSource
+from castiron.frontends.files import explain, text_of
 
-_MISTAKEN_FILES = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    b"<": "a web page; download the raw file instead",
-    b"PK\3\4": "a zip archive, as PyTorch checkpoints are; export the model to ONNX",
-    b"\x80": "a pickle, as old PyTorch checkpoints are; export the model to ONNX",
-}
 _PARSE_ERRORS = (
     DecodeError,
     text_format.ParseError,
@@ -30,7 +25,7 @@ _PARSE_ERRORS = (
 _MOST_DENSIFIED = 2**31
 
 
-def read_model(source: Source) -> onnx.ModelProto:
+def read_model(source: SingleSource) -> onnx.ModelProto:
     content = bytes(source.read(MAIN))
     if not content:
         raise ModelError(f"{source.name} is empty")
@@ -48,16 +43,7 @@ def read_model(source: Source) -> onnx.ModelProto:
         problem = (
             "it is truncated, damaged or of another kind" if format == "protobuf" else str(error)
         )
-    start = content[:100].lstrip()
-    mistakes = (
-        f"it is {kind}" for magic, kind in _MISTAKEN_FILES.items() if start.startswith(magic)
-    )
-    raise ModelError(f"{source.name} is not an ONNX model: {next(mistakes, problem)}")
-
-
-def text_of(raw: str | bytes) -> str:
-    """Protobuf hands over a name as bytes if it is not UTF-8."""
-    return raw if isinstance(raw, str) else raw.decode(errors="surrogateescape")
+    raise ModelError(f"{source.name} is not an ONNX model: {explain(content, problem)}")
 
 
 def dtype_of(number: int) -> DType:
@@ -93,7 +79,7 @@ def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 
 class TensorReader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SingleSource) -> None:
         self._source = source
         self._files: dict[str, bytes | mmap] = {}
 

@@ -9,7 +9,7 @@ from onnx import defs, helper
 
 from castiron.base.dtypes import DType, as_shown
 from castiron.base.errors import ModelError
-from castiron.frontends.onnx.files import text_of
+from castiron.frontends.files import text_of
 from castiron.frontends.onnx.graphs import Graph, Node, domain_of, opsets_of
 from castiron.ir import Value
 from castiron.ops.containers import Item

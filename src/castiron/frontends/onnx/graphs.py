@@ -9,7 +9,7 @@ import onnx
 
 from castiron.base.errors import ModelError
 from castiron.base.limits import MAX_NESTING
-from castiron.frontends.onnx.files import text_of
+from castiron.frontends.files import text_of
 
 
 def domain_of(name: str | bytes) -> str:

@@ -12,14 +12,16 @@ from onnx import helper
 
 from castiron import ir
 from castiron.base.errors import ModelError
-from castiron.base.limits import MAX_BRANCH_COPIES, MAX_NESTING
-from castiron.frontends.onnx.files import TensorReader, text_of
+from castiron.base.limits import MAX_NESTING
+from castiron.frontends.files import text_of
+from castiron.frontends.lowering import describe
+from castiron.frontends.onnx.files import TensorReader
 from castiron.frontends.onnx.functions import Functions, defining_schema, expand_schema
 from castiron.frontends.onnx.graphs import Graph, Node
-from castiron.frontends.onnx.registry import Choice, Site, find_lowering
+from castiron.frontends.onnx.registry import Choice, Results, Site, find_lowering
 from castiron.frontends.paths import Path
 from castiron.ir import Value
-from castiron.ops.containers import Item, form_of
+from castiron.ops.containers import Item
 
 
 @dataclass(frozen=True)
@@ -93,15 +95,10 @@ class Importer:
         _define(path, frame, graph.inputs, arguments)
         for position, node in enumerate(graph.nodes):
             frame.position = position - 1
-            self._count_copies(path)
+            self._copies = path.count_copies(self._copies)
             path.each(lambda end, node=node: self._node(frame, node, end))  # type: ignore[misc]
             frame.position = position
             path.join(is_needed)
-
-    def _count_copies(self, path: Path) -> None:
-        self._copies += sum(1 for _ in path.ends()) - 1
-        if self._copies > MAX_BRANCH_COPIES and path.arms:
-            raise ir.NotStaticError("the rank of a tensor", [arm.condition for arm in path.arms])
 
     def _node(self, frame: Frame, node: Node, path: Path) -> None:
         builder, inputs = ir.builder(), []
@@ -119,7 +116,7 @@ class Importer:
             path.branch(undecided.condition, lambda end, _: self._node(frame, node, end))
         except ModelError as error:
             if not frame.caller:
-                error.locate(builder.source, ", ".join(map(_describe, node.inputs, inputs)))
+                error.locate(builder.source, ", ".join(map(describe, node.inputs, inputs)))
             raise
         finally:
             builder.source = outer
@@ -134,7 +131,7 @@ class Importer:
         function, opset = self._functions.get(node.callee), frame.opsets.get(node.domain, 1)
         if not function and (lowering := find_lowering(node.domain, node.type, opset)):
             values = {name: self._value(each, path) for name, each in attributes.items()}
-            results = lowering(inputs, values, Site(opset, len(node.proto.output)))
+            results: Results = lowering(inputs, values, Site(opset, len(node.proto.output)))
             if isinstance(results, Choice):
                 self._choose(frame, node, path, results)
             else:
@@ -199,13 +196,7 @@ class Importer:
             for key, name in zip(keys, frame.graph.outputs, strict=True):
                 if key not in end.values:
                     end.values[key] = self.output(frame, name, end)
-        path.join(set(keys).__contains__, eagerly=True)
-        if path.arms:
-            ends = list(path.ends())
-            forms = ({str(form_of(end.values[key])) for end in ends} for key in keys)
-            kinds = next(sorted(each) for each in forms if len(each) > 1)
-            raise ModelError(f"branches give {' or '.join(kinds)} for the same value")
-        return [path.values[key] for key in keys]
+        return path.close(keys)
 
     def output(self, frame: Frame, name: str, path: Path) -> Item:
         item = self.lookup(frame, name, path)
@@ -238,8 +229,3 @@ def _define_outputs(path: Path, frame: Frame, node: Node, results: Sequence[Item
         ):
             raise ModelError(f"it has no output number {position}, for {name!r}")
     _define(path, frame, node.outputs, results)
-
-
-def _describe(name: str, item: Item | None) -> str:
-    kind = "omitted" if item is None else item.type if isinstance(item, Value) else form_of(item)
-    return f"{name!r} {kind}"

@@ -1,8 +1,6 @@
 """Which operators are supported, and which a model uses."""
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from onnx import defs
 
@@ -12,6 +10,7 @@ from castiron.frontends.onnx import operators  # noqa: F401  (It fills the regis
 from castiron.frontends.onnx.functions import Functions, defining_schema
 from castiron.frontends.onnx.graphs import Graph, Node
 from castiron.frontends.onnx.registry import LOWERINGS, NEWEST_OPSETS, find_lowering
+from castiron.frontends.survey import Survey
 
 
 def is_supported(domain: str, operator: str, opset: int) -> bool:
@@ -29,12 +28,6 @@ def known_operators() -> dict[tuple[str, str], range]:
         for key, first in sorted(firsts.items())
         if key[0] in NEWEST_OPSETS
     }
-
-
-@dataclass
-class Survey:
-    operators: Counter[str] = field(default_factory=Counter)
-    unsupported: set[str] = field(default_factory=set)
 
 
 def survey(graph: Graph, opsets: Mapping[str, int], functions: Functions) -> Survey:

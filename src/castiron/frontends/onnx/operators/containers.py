@@ -5,7 +5,8 @@ import onnx
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32
 from castiron.base.errors import OperandError
-from castiron.frontends.onnx.registry import Size, Type, moves
+from castiron.frontends.lowering import Size
+from castiron.frontends.onnx.registry import Type, moves
 from castiron.ir import Value, dims
 from castiron.ops import sequences
 from castiron.ops.containers import Item, Maybe

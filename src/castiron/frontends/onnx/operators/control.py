@@ -7,8 +7,9 @@ import onnx
 from castiron import ir
 from castiron.base.dtypes import BOOL
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Ints, Size
 from castiron.frontends.onnx.files import dtype_of
-from castiron.frontends.onnx.registry import Body, Choice, Ints, Size, moves
+from castiron.frontends.onnx.registry import Body, Choice, moves
 from castiron.ir import Dim, Value
 from castiron.ops import containers, indexing
 from castiron.ops.containers import Item

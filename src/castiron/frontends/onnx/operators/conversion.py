@@ -7,9 +7,10 @@ import onnx
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, INT32, STRING, UINT8, DType, name_of
 from castiron.base.errors import ModelError, OperandError
+from castiron.frontends.lowering import Sizes
 from castiron.frontends.onnx.files import dtype_of
 from castiron.frontends.onnx.operators.windows import convolution_windows
-from castiron.frontends.onnx.registry import Sizes, Type, lowers, moves
+from castiron.frontends.onnx.registry import Type, lowers, moves
 from castiron.ir import Value
 from castiron.ops import convolution, gguf, quantisation
 from castiron.ops.casting import Rounding, convert, widen

@@ -9,7 +9,8 @@ from typing import Literal
 from castiron import ir
 from castiron.base.dtypes import INT64, STRING
 from castiron.base.errors import ModelError
-from castiron.frontends.onnx.registry import Number, Site, lowers, moves
+from castiron.frontends.lowering import Number
+from castiron.frontends.onnx.registry import Site, lowers, moves
 from castiron.ir import Value
 from castiron.ops import activations, arithmetic, casting
 

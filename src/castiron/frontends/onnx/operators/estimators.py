@@ -8,9 +8,10 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, INT64, Array
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Floats, Ints
 from castiron.frontends.onnx.operators import scores
 from castiron.frontends.onnx.operators.scores import Transform
-from castiron.frontends.onnx.registry import ML, Floats, Ints, lowers
+from castiron.frontends.onnx.registry import ML, lowers
 from castiron.ir import Dim, Value
 from castiron.ops import activations, indexing, linear, reduction, shapes
 

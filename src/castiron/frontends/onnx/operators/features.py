@@ -7,8 +7,9 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, INT64, OBJECT, STRING, DType
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Floats, Ints, Tensor
 from castiron.frontends.onnx.operators.scores import labels_of
-from castiron.frontends.onnx.registry import ML, Floats, Ints, Tensor, lowers
+from castiron.frontends.onnx.registry import ML, lowers
 from castiron.ir import Value
 from castiron.ops import arithmetic, indexing, lookup, reduction, shapes
 from castiron.ops.casting import convert, is_floating, is_nan

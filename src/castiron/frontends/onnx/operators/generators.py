@@ -7,7 +7,8 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, FLOAT64, INT32, INT64, OBJECT, is_float
 from castiron.base.errors import ModelError
-from castiron.frontends.onnx.registry import Sizes, Tensor, Type, lowers, moves
+from castiron.frontends.lowering import Sizes, Tensor
+from castiron.frontends.onnx.registry import Type, lowers, moves
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic, random, reduction, shapes
 from castiron.ops.casting import convert, widen

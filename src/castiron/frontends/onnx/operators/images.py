@@ -7,7 +7,8 @@ from typing import Literal
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, FLOAT64, INT64, UINT8
 from castiron.base.errors import ModelError, OperandError
-from castiron.frontends.onnx.registry import Floats, Ints, Number, Site, Size, lowers, moves
+from castiron.frontends.lowering import Floats, Ints, Number, Size
+from castiron.frontends.onnx.registry import Site, lowers, moves
 from castiron.ir import Value, dims
 from castiron.ops import ordering, resize, sampling, shapes
 from castiron.ops.casting import convert

@@ -4,7 +4,8 @@ from typing import Literal
 
 from castiron import ir
 from castiron.base.dtypes import BOOL, INT64, STRING
-from castiron.frontends.onnx.registry import Int, Site, Size, lowers, moves
+from castiron.frontends.lowering import Int, Size
+from castiron.frontends.onnx.registry import Site, lowers, moves
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic, casting, indexing, ordering, shapes
 from castiron.ops.indexing import Reduction

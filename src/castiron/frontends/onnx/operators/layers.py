@@ -5,8 +5,9 @@ from typing import Literal
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, FLOAT64
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Number, Size
 from castiron.frontends.onnx.operators.generators import seed_of
-from castiron.frontends.onnx.registry import Number, Site, Size, Type, lowers, moves
+from castiron.frontends.onnx.registry import Site, Type, lowers, moves
 from castiron.ir import Value
 from castiron.ir.patterns import plain
 from castiron.ir.primitives import Reshape
@@ -88,8 +89,8 @@ def batch_normalization(
     training = training_mode or (site.opset < 14 and site.outputs > 1)
     axes = [0, *range(2, wide.rank)] if spatial else [0]
     used = list(reduction.moments(wide, axes)) if training else stored
-    factor = gain * reduction.inverse_deviation(used[1], epsilon)
-    result = ir.reshape(convert((wide - used[0]) * factor + shift, x.dtype), x.shape)
+    normal = reduction.normalise_with(wide, used[0], used[1], gain, shift, epsilon)
+    result = ir.reshape(convert(normal, x.dtype), x.shape)
     running = [old * momentum + new * (1 - momentum) for old, new in zip(stored, used, strict=True)]
     statistics = [ir.reshape(convert(each, mean.dtype), mean.shape) for each in running + used]
     return [result, *statistics] if training else [result]
@@ -188,9 +189,6 @@ def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value
 def local_response_normalization(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    ir.resolve_axis(1, x.rank)
-    if size < 1:
-        raise ModelError(f"'size' cannot be {size}")
     return reduction.local_response_norm(x, size, alpha, beta, bias)
 
 

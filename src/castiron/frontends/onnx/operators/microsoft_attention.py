@@ -6,7 +6,8 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.dtypes import INT64
 from castiron.base.errors import ModelError
-from castiron.frontends.onnx.registry import MICROSOFT, Ints, Size, lowers, with_attributes
+from castiron.frontends.lowering import Ints, Size, with_attributes
+from castiron.frontends.onnx.registry import MICROSOFT, lowers
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic, attention, indexing, linear, quantisation, reduction, shapes
 from castiron.ops.attention import split_heads

@@ -4,9 +4,10 @@ from typing import Any
 
 from castiron import ir
 from castiron.base.dtypes import INT32
+from castiron.frontends.lowering import with_attributes
 from castiron.frontends.onnx.operators import layers, windows
 from castiron.frontends.onnx.operators.recurrent import named_activations
-from castiron.frontends.onnx.registry import MICROSOFT, lowers, with_attributes
+from castiron.frontends.onnx.registry import MICROSOFT, lowers
 from castiron.ir import Value
 from castiron.ops import activations, indexing, linear, reduction
 

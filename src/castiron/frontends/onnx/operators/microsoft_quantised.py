@@ -6,8 +6,9 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, INT64, UINT8
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Ints, with_attributes
 from castiron.frontends.onnx.operators import conversion, recurrent, windows
-from castiron.frontends.onnx.registry import MICROSOFT, Ints, lowers, with_attributes
+from castiron.frontends.onnx.registry import MICROSOFT, lowers
 from castiron.ir import Value, dims
 from castiron.ops import activations, indexing, linear, quantisation, reduction, shapes
 from castiron.ops.casting import convert

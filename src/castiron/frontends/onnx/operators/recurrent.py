@@ -8,7 +8,8 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, FLOAT64
 from castiron.base.errors import ModelError
-from castiron.frontends.onnx.registry import lowers, with_attributes
+from castiron.frontends.lowering import with_attributes
+from castiron.frontends.onnx.registry import lowers
 from castiron.ir import Value
 from castiron.ops import activations, indexing, linear, recurrent, shapes
 from castiron.ops.recurrent import Activation, Cell

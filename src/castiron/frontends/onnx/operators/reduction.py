@@ -1,18 +1,13 @@
 """Reductions and the softmax family."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from castiron import ir
-from castiron.frontends.onnx.registry import Ints, Site, lowers
+from castiron.frontends.lowering import Ints
+from castiron.frontends.onnx.registry import Site, lowers
 from castiron.ir import Value
-from castiron.ops import arithmetic, reduction, shapes
-
-Reducer = Callable[[Value, Sequence[int]], Value]
-
-
-def _log_sum(x: Value, axes: Sequence[int]) -> Value:
-    return ir.cast(ir.log(reduction.total(arithmetic.in_floats(x), axes)), x.dtype)
+from castiron.ops import reduction, shapes
+from castiron.ops.reduction import Reducer
 
 
 def _hardmax(x: Value, axes: Sequence[int]) -> Value:
@@ -25,18 +20,6 @@ def _hardmax(x: Value, axes: Sequence[int]) -> Value:
     return ir.reshape(ir.cast(best, x.dtype), x.shape)
 
 
-_REDUCERS: dict[str, Reducer] = {
-    "Sum": reduction.total,
-    "Mean": reduction.mean,
-    "Prod": partial(ir.reduce, "mul"),
-    "Min": partial(ir.reduce, "min"),
-    "Max": partial(ir.reduce, "max"),
-    "L1": partial(reduction.norm, order=1),
-    "L2": partial(reduction.norm, order=2),
-    "SumSquare": lambda x, axes: reduction.total(x * x, axes),
-    "LogSum": _log_sum,
-    "LogSumExp": reduction.log_sum_exp,
-}
 _NORMALISERS = {
     "Softmax": reduction.softmax,
     "LogSoftmax": reduction.log_softmax,
@@ -50,9 +33,7 @@ def _register_reducer(name: str, reducer: Reducer) -> None:
         x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
     ) -> Value:
         named = axes or range(0 if noop_with_empty_axes else x.rank)
-        chosen = sorted({ir.resolve_axis(axis, x.rank) for axis in named})
-        result = reducer(x, chosen)
-        return result if keepdims else ir.squeeze(result, *chosen)
+        return reduction.over(reducer, x, named, keepdims=keepdims)
 
 
 def _register_normaliser(name: str, normaliser: Reducer) -> None:
@@ -72,7 +53,7 @@ def _register_search(extreme: str) -> None:
         return found if keepdims else ir.squeeze(found, axis)
 
 
-for _name, _function in _REDUCERS.items():
+for _name, _function in reduction.REDUCERS.items():
     _register_reducer(_name, _function)
 for _name, _function in _NORMALISERS.items():
     _register_normaliser(_name, _function)

@@ -5,7 +5,8 @@ from typing import Literal
 
 from castiron import ir
 from castiron.base.errors import ModelError, OperandError
-from castiron.frontends.onnx.registry import Int, Ints, Number, Site, Size, Sizes, moves
+from castiron.frontends.lowering import Int, Ints, Number, Size, Sizes
+from castiron.frontends.onnx.registry import Site, moves
 from castiron.ir import Value, dims
 from castiron.ir.primitives.views import PadMode
 from castiron.ops import shapes

@@ -3,7 +3,8 @@
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, FLOAT64
 from castiron.base.errors import OperandError
-from castiron.frontends.onnx.registry import Int, Site, Size, Type, lowers, moves
+from castiron.frontends.lowering import Int, Size
+from castiron.frontends.onnx.registry import Site, Type, lowers, moves
 from castiron.ir import Value, dims
 from castiron.ops import indexing, shapes, spectra
 from castiron.ops.casting import convert

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.errors import ModelError, OperandError
 from castiron.base.limits import MAX_DIM
-from castiron.frontends.onnx.registry import Ints, Site, Sizes, lowers, with_attributes
+from castiron.frontends.lowering import Ints, Sizes, with_attributes
+from castiron.frontends.onnx.registry import Site, lowers
 from castiron.ir import Value, dims
 from castiron.ops import convolution, dequantised, indexing, pooling, reduction, sampling
 from castiron.ops.windows import Windows

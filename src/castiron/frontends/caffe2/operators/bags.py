@@ -1,0 +1,127 @@
+"""Sums over runs of rows: the sparse-lengths family, with its quantised tables."""
+
+from collections.abc import Callable
+from functools import partial
+
+from castiron import ir
+from castiron.base.dtypes import FLOAT16, FLOAT32, UINT8, DType, bits_of
+from castiron.frontends.caffe2.registry import lowers, moves
+from castiron.ir import Value, dims
+from castiron.ops import indexing, shapes
+from castiron.ops.casting import widen
+from castiron.ops.segments import Runs, per_row
+
+
+class _Bags:
+    """Runs of checked indices into a table, each with a weight."""
+
+    def __init__(self, table: Value, weights: Value | None, indices: Value, lengths: Value) -> None:
+        ir.require_rank(indices, 1, "the indices")
+        self.indices = indexing.bounded(indices, table.shape[ir.resolve_axis(0, table.rank)])
+        self.runs, self.weights = Runs.of(lengths, indices.size), weights and widen(weights)
+        if weights:
+            shapes.require_shape(weights, indices.shape, "the indices and the weights")
+
+    def sums(self, table: Value, decode: Callable[[Value, Value], Value]) -> Value:
+        """`decode` gets rows of the table, and the places of their indices."""
+
+        def rows_at(places: Value) -> Value:
+            chosen = indexing.take_unchecked(self.indices, 0, places)
+            rows = decode(indexing.take_unchecked(table, 0, chosen), places)
+            return rows * _for_rows(self.weights, places, rows) if self.weights else rows
+
+        return self.runs.sums(rows_at)
+
+    def scaled_sums(
+        self, codes: Value, scaling: Value, field: Callable[[Value], Value] = lambda x: x
+    ) -> Value:
+        """`scaling` has a scale and a bias for each index."""
+
+        def decode(rows: Value, places: Value) -> Value:
+            scale, bias = (_for_rows(ir.pick(scaling, 1, i), places, rows) for i in range(2))
+            return ir.cast(field(rows), FLOAT32) * scale + bias
+
+        return self.sums(codes, decode)
+
+    def unfused(self, table: Value, dtype: DType) -> tuple[Value, Value]:
+        """The codes of a table whose rows each end in two numbers, and those for each index."""
+        ir.require_rank(table, 2, "the table")
+        ir.require_one_dtype(table, ir.scalar(0, UINT8))
+        size, width = dtype.itemsize, table.shape[1] - 2 * dtype.itemsize
+        ir.require(dims.nonnegative(width), "the rows are too short to hold a scale and a bias")
+        ends = indexing.take_unchecked(ir.narrow(table, 1, width, 2 * size), 0, self.indices)
+        parts = ir.cast(shapes.unflatten(ends, 1, 2, size), bits_of(dtype))
+        shifted = parts << ir.constant(range(0, 8 * size, 8), parts.dtype)
+        numbers = ir.bitcast(ir.reduce("add", shifted, [2], keepdims=False), dtype)
+        return ir.narrow(table, 1, 0, width), widen(numbers)
+
+
+def _for_rows(vector: Value, places: Value, rows: Value) -> Value:
+    return per_row(indexing.take_unchecked(vector, 0, places), rows)
+
+
+def _plain(table: Value, bags: _Bags) -> Value:
+    return bags.sums(table, lambda rows, _: widen(rows))
+
+
+def _fused_bytes(table: Value, bags: _Bags) -> Value:
+    return bags.scaled_sums(*bags.unfused(table, FLOAT32))
+
+
+def _fused_nibbles(table: Value, bags: _Bags) -> Value:
+    """Each half of a byte is summed on its own, so only the sums need interleaving."""
+    codes, scaling = bags.unfused(table, FLOAT16)
+    halves = [bags.scaled_sums(codes, scaling, x) for x in (lambda x: x & 15, lambda x: x >> 4)]
+    return shapes.merge_axes(shapes.stack(halves, 2), 1, 2)
+
+
+def _register(suffix: str, function: Callable[[Value, _Bags], Value]) -> None:
+    @moves(f"SparseLengthsSum{suffix}")
+    def unweighted(table: Value, indices: Value, lengths: Value) -> Value:
+        return function(table, _Bags(table, None, indices, lengths))
+
+    @moves(f"SparseLengthsWeightedSum{suffix}")
+    def weighted(
+        table: Value,
+        factors: Value,
+        indices: Value,
+        lengths: Value,
+        *,
+        grad_on_weights: bool = False,
+    ) -> Value:
+        return function(table, _Bags(table, factors, indices, lengths))
+
+
+_register("", _plain)
+_register("Fused8BitRowwise", _fused_bytes)
+_register("Fused4BitRowwise", _fused_nibbles)
+
+
+@moves("SparseLengthsWeightedSum8BitsRowwise")
+def weighted_bytes(
+    table: Value, factors: Value | None, indices: Value, lengths: Value, scale: Value
+) -> Value:
+    bags = _Bags(table, factors, indices, lengths)
+    shapes.require_shape(scale, (table.shape[0], 2), "a pair for each row and the scales")
+    return bags.scaled_sums(table, indexing.take_unchecked(scale, 0, bags.indices))
+
+
+@moves("SparseLengthsSum8BitsRowwise")
+def unweighted_bytes(table: Value, indices: Value, lengths: Value, scale: Value) -> Value:
+    return weighted_bytes(table, None, indices, lengths, scale)
+
+
+@moves("EmbeddingBag")
+def embedding_bag(table: Value, factors: Value, indices: Value, offsets: Value) -> Value:
+    """Each bag ends where the next starts, and the last with the indices."""
+    ir.require_rank(offsets, 1, "the offsets")
+    offsets = indexing.bounded(offsets, indices.size + 1, "the offset {} is past the indices")
+    # A bag in front takes any indices that come before the first offset.
+    lengths = ir.pad(offsets, {0: (0, 1)}, indices.size) - ir.pad(offsets, {0: (1, 0)})
+    return ir.pad(_plain(table, _Bags(table, factors, indices, lengths)), {0: (-1, 0)})
+
+
+@lowers("LengthsSum")
+def lengths_sum(x: Value, lengths: Value) -> Value:
+    runs = Runs.of(lengths, x.shape[ir.resolve_axis(0, x.rank)])
+    return runs.sums(partial(indexing.take_unchecked, x, 0))
