@@ -1,12 +1,14 @@
 """`hf://owner/repo/path`: a model on the Hugging Face Hub."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from castiron.base.errors import ModelError
 
 
-def download(address: str) -> Path:
-    """The file in the Hub's own cache, with its external data beside it."""
+def download(address: str, companions: Sequence[str] = ()) -> Path:
+    """The file in the Hub's own cache, with its external data and any of `companions` it has."""
     owner, repository, name = [*address.removeprefix("hf://").split("/", 2), "", ""][:3]
     if not name:
         raise ModelError(f"{address!r} must have the form hf://owner/repo/path")
@@ -30,4 +32,8 @@ def download(address: str) -> Path:
     path = fetch(name)
     for location in external_locations(read_model(FileSource(path))):
         fetch(str(PurePosixPath(name).parent / location))
+    for companion in companions:
+        for folder in dict.fromkeys([PurePosixPath(name).parent, PurePosixPath()]):
+            with suppress(ModelError):
+                fetch(str(folder / companion))
     return path

@@ -15,7 +15,7 @@ from castiron.api.variants import Variants
 from castiron.base.artifact import Placeholder, Variant
 from castiron.base.dtypes import DType
 from castiron.base.errors import InputError, ModelError
-from castiron.base.source import MAIN, Caffe2Source, FileSource, MemorySource, Source
+from castiron.base.source import MAIN, Caffe2Source, FileSource, MemorySource, Source, is_folder
 from castiron.runtime import feeds
 from castiron.runtime.threads import check_threads, default_threads
 
@@ -62,8 +62,7 @@ def open_source(source: Any) -> Source:
         return FileSource(download(source))
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
-        is_folder = os.path.isdir(path)  # noqa: PTH112  (`Path.is_dir` can raise.)
-        return Caffe2Source.in_folder(path) if is_folder else FileSource(path)
+        return Caffe2Source.in_folder(path) if is_folder(path) else FileSource(path)
     if isinstance(source, bytes | bytearray | memoryview):
         return MemorySource({MAIN: bytes(source)})
     if type(source).__name__ != "ModelProto":

@@ -126,6 +126,11 @@ class Caffe2Source:
 Source = SingleSource | Caffe2Source
 
 
+def is_folder(path: str | Path) -> bool:
+    """Unlike `Path.is_dir`, it never raises, so whatever opens the path can say what is wrong."""
+    return os.path.isdir(path)  # noqa: PTH112
+
+
 def in_memory(source: Source, locations: Iterable[str]) -> Source:
     """A copy that needs no files."""
 

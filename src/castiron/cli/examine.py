@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from castiron.api.model import open_source
 from castiron.api.variants import Variants
 from castiron.base.artifact import Placeholder, Variant
 from castiron.base.dtypes import name_of
@@ -19,6 +18,8 @@ from castiron.tools import tensor_files
 
 @click.command()
 @shared.model_argument
+@shared.init_net_option
+@shared.model_input_option
 @click.option(
     "--stage",
     type=click.Choice(["imported", "optimised", "scheduled", "llvm", "assembly"]),
@@ -28,13 +29,20 @@ from castiron.tools import tensor_files
 @shared.feed_options
 @shared.json_option
 def inspect(
-    model: str, stage: Any, dot: bool, bundle: Path | None, named: tuple[str, ...], as_json: bool
+    model: str,
+    init_net: str | None,
+    variant: Variant,
+    stage: Any,
+    dot: bool,
+    bundle: Path | None,
+    named: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Show the inputs, outputs and operators of MODEL. The status is 1 if any is unsupported."""
     from castiron.frontends.formats import read_model
     from castiron.tools.inspection import at_stage
 
-    source, variant = open_source(model), Variant()
+    source = shared.source_of(model, init_net)
     if stage or dot:
         if bundle or named:
             variants = Variants(source, variant, cached=True)
@@ -62,8 +70,9 @@ def inspect(
             )
             click.echo()
         shared.print_table(["operator", ">nodes"], operators.items())
-        click.echo(shared.safe("opsets: " + ", ".join(f"{k} {v}" for k, v in opsets.items())))
-        click.echo(f"unsupported: {', '.join(unsupported) or 'none'}")
+        if opsets:
+            click.echo(shared.safe("opsets: " + ", ".join(f"{k} {v}" for k, v in opsets.items())))
+        click.echo(shared.safe(f"unsupported: {', '.join(unsupported) or 'none'}"))
     sys.exit(bool(unsupported))
 
 

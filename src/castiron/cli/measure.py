@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from castiron.api.model import open_source
+from castiron.base.artifact import Variant
 from castiron.base.errors import InputError, RunError
+from castiron.base.source import Caffe2Source, Source
 from castiron.cli import shared
 from castiron.tools import tensor_files
 from castiron.tools.engines import PEERS
@@ -21,7 +22,11 @@ _seconds_option = click.option(
 )
 
 
-def _peers(against: str | None) -> list[str]:
+def _peers(against: str | None, source: Source) -> list[str]:
+    if isinstance(source, Caffe2Source):
+        if against:
+            raise InputError("--against needs an ONNX model, since no peer reads Caffe2")
+        return []
     installed = [name for name in PEERS if importlib.util.find_spec(name)]
     asked = (
         installed
@@ -40,6 +45,8 @@ def _peers(against: str | None) -> list[str]:
 
 @click.command()
 @shared.model_argument
+@shared.init_net_option
+@shared.model_input_option
 @shared.feed_options
 @click.option("--against", metavar="PEERS", help=f"Of {','.join(PEERS)}. Default: those installed.")
 @_seconds_option
@@ -47,6 +54,8 @@ def _peers(against: str | None) -> list[str]:
 @shared.json_option
 def bench(
     model: str,
+    init_net: str | None,
+    variant: Variant,
     bundle: Path | None,
     named: tuple[str, ...],
     against: str | None,
@@ -57,13 +66,19 @@ def bench(
     """Time MODEL, beside other engines. Inputs that are not given are made up."""
     from castiron.tools.timing import distance, time_engines
 
-    peers, rounds = _peers(against), 7
-    compiled, feed = shared.load(model, threads, bundle, named, make_up=True)
+    source = shared.source_of(model, init_net)
+    peers, rounds = _peers(against, source), 7
+    compiled, feed = shared.load(source, variant, threads, bundle, named, make_up=True)
     compiled.run(feed)
     with shared.progress("Timing"):
-        path = open_source(model).name
         timings = time_engines(
-            path, feed, peers, threads=compiled.threads, rounds=rounds, seconds=seconds / rounds
+            source,
+            feed,
+            peers,
+            variant=variant,
+            threads=compiled.threads,
+            rounds=rounds,
+            seconds=seconds / rounds,
         )
     ours = timings[0]
     if ours.failure:
@@ -102,6 +117,8 @@ def bench(
 
 @click.command()
 @shared.model_argument
+@shared.init_net_option
+@shared.model_input_option
 @shared.feed_options
 @click.option(
     "--top",
@@ -118,6 +135,8 @@ def bench(
 @shared.json_option
 def profile(
     model: str,
+    init_net: str | None,
+    variant: Variant,
     bundle: Path | None,
     named: tuple[str, ...],
     top: int,
@@ -129,9 +148,10 @@ def profile(
     """Time each kernel of MODEL, beside its roofline. Inputs that are not given are made up."""
     from castiron.tools import profiling
 
-    compiled, feed = shared.load(model, threads, bundle, named, make_up=True)
+    source = shared.source_of(model, init_net)
+    compiled, feed = shared.load(source, variant, threads, bundle, named, make_up=True)
     with shared.progress("Profiling"):
-        kernels, total = profiling.profile(model, feed, compiled.threads, seconds)
+        kernels, total = profiling.profile(source, variant, feed, compiled.threads, seconds)
     if trace:
         with tensor_files.replacing(trace) as file:
             file.write(json.dumps(profiling.chrome_trace(kernels)).encode())

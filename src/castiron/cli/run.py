@@ -6,6 +6,7 @@ from typing import Any
 import click
 import numpy as np
 
+from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
 from castiron.cli import shared
 from castiron.tools import tensor_files
@@ -15,6 +16,8 @@ _SHOWN = 8
 
 @click.command()
 @shared.model_argument
+@shared.init_net_option
+@shared.model_input_option
 @shared.feed_options
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="OUT.npz", help="Save the outputs."
@@ -24,6 +27,8 @@ _SHOWN = 8
 @shared.json_option
 def run(
     model: str,
+    init_net: str | None,
+    variant: Variant,
     bundle: Path | None,
     named: tuple[str, ...],
     output: Path | None,
@@ -32,7 +37,7 @@ def run(
     as_json: bool,
 ) -> None:
     """Run MODEL once, and summarise or save its outputs."""
-    compiled, feed = shared.load(model, threads, bundle, named)
+    compiled, feed = shared.load(shared.source_of(model, init_net), variant, threads, bundle, named)
     results = compiled.run(feed, timeout=timeout)
     if output:
         tensor_files.write_tensors(output, results)

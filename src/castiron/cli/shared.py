@@ -1,18 +1,25 @@
 """Options and ways of printing that several commands have."""
 
+import io
 import json
 import math
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
+import numpy as np
 
-from castiron.api.model import Model, compile
+from castiron.api import hub
+from castiron.api.model import Model, open_source
+from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
+from castiron.base.errors import Error, InputError
 from castiron.base.limits import MAX_THREADS
+from castiron.base.source import Source
 from castiron.tools import tensor_files
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -24,6 +31,120 @@ threads_option = click.option(
     help="Default: all the cores that may be used.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+
+
+_PLAIN_TYPES = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64", "uint8")
+_INPUT_TYPES = {
+    "float": "float32",
+    **{name: name for name in _PLAIN_TYPES},
+    **{f"{name}q": name for name in ("int8", "int16", "int32", "uint8")},
+}
+_MODEL_INPUT = re.compile(
+    r"(?P<name>[^,]+)(,(?P<type>\w+)(,(?P<scale>[^,\[]+),(?P<zero>-?\d+))?(,\[(?P<sizes>.*)\])?)?"
+)
+
+
+def _declared(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Variant:
+    shapes, dtypes, quantised = {}, {}, {}
+    for entry in given:
+        parts = _MODEL_INPUT.fullmatch(re.sub(r",\s+", ",", entry))
+        if not parts:
+            raise click.BadParameter(f"{entry!r} is not NAME,TYPE,[D,..]")
+        name, type = parts["name"], parts["type"] or "float"
+        if type not in _INPUT_TYPES:
+            raise click.BadParameter(f"the type {type!r} is not one of {', '.join(_INPUT_TYPES)}")
+        if type.endswith("q") != bool(parts["scale"]):
+            raise click.BadParameter("a quantised type, and no other, takes SCALE,OFFSET")
+        dtypes[name] = np.dtype(_INPUT_TYPES[type])
+        try:
+            if parts["sizes"] is not None:
+                sizes = filter(None, map(str.strip, parts["sizes"].split(",")))
+                shapes[name] = tuple(None if n in ("?", "-1") else int(n) for n in sizes)
+            if parts["scale"]:
+                quantised[name] = (name, float(parts["scale"]), int(parts["zero"]))
+        except ValueError:
+            raise click.BadParameter(
+                f"{entry!r} has something else where a number belongs"
+            ) from None
+    return Variant(
+        shapes=tuple(sorted(shapes.items())),
+        dtypes=tuple(sorted(dtypes.items())),
+        quantised=tuple(sorted(quantised.values())),
+    )
+
+
+model_input_option = click.option(
+    "--model-input",
+    "--model-input-name",
+    "variant",
+    multiple=True,
+    metavar="NAME,TYPE,[D,..]",
+    callback=_declared,
+    help="Declare an input, as in data,float,[1,3,224,224]. A size of ? stays dynamic.",
+)
+"""Gives the command a `Variant`, as its parameter `variant`."""
+
+init_net_option = click.option(
+    "--init-net", metavar="FILE", help="MODEL is a Caffe2 predict net, and this is its init net."
+)
+
+
+def source_of(model: str, init_net: str | None) -> Source:
+    return open_source(model if init_net is None else (model, init_net))
+
+
+def glow_command(function: Command) -> click.Command:
+    """A command with the options that all of Glow's tools have. Its flags once had underscores."""
+    options = (
+        click.option(
+            "--model",
+            "-m",
+            "paths",
+            multiple=True,
+            required=True,
+            metavar="PATH",
+            help="A model, or twice for a Caffe2 predict net and then its init net.",
+        ),
+        model_input_option,
+        click.option("--backend", hidden=True, expose_value=False),  # There is only one.
+        threads_option,
+        json_option,
+    )
+    for option in options:
+        function = option(function)
+    settings = {"token_normalize_func": lambda flag: flag.replace("_", "-")}
+    return click.command(context_settings=settings)(function)
+
+
+def glow_source(paths: Sequence[str], *companions: str) -> Source:
+    """`companions` are files to fetch along with a model from the Hub."""
+    if len(paths) == 1 and paths[0].startswith("hf://"):
+        return open_source(hub.download(paths[0], companions))
+    return open_source(paths[0] if len(paths) == 1 else paths)
+
+
+def lines_typed(prompt: str) -> Iterator[str]:
+    """The lines of standard input, up to an empty one. Only a terminal sees the prompt."""
+    stream = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")
+    while True:
+        if stream.isatty():
+            click.echo(prompt, nl=False, err=True)
+        try:
+            line = stream.readline().strip()
+        except UnicodeError:
+            raise InputError("the standard input is not UTF-8") from None
+        if not line:
+            stream.detach()
+            return
+        yield line
+
+
+def complain(error: Error) -> None:
+    click.echo(f"castiron: {safe(error)}", err=True)
+
+
+def exit_with_count(failures: int) -> NoReturn:
+    sys.exit(min(failures, 255))  # A status has 8 bits, and 256 would pass for success.
 
 
 def feed_options(command: Command) -> Command:
@@ -53,7 +174,8 @@ def progress(message: str) -> AbstractContextManager[object]:
 
 
 def load(
-    path: str,
+    source: Source,
+    variant: Variant,
     threads: int | None,
     bundle: Path | None,
     named: Sequence[str],
@@ -61,9 +183,11 @@ def load(
     make_up: bool = False,
 ) -> tuple[Model, dict[str, Array]]:
     with progress("Compiling"):
-        model = compile(path, threads=threads)
+        model = Model(source, variant, threads, cache=True)
     feed = tensor_files.read_feed(model.inputs, bundle, named)
     missing = [each for each in model.inputs if make_up and each.name not in feed]
+    if feed or variant.shapes:  # The model can tell whether it needs those that have no shape.
+        missing = [each for each in missing if each.shape is not None]
     return model, feed | tensor_files.make_up_feed(missing)
 
 

@@ -6,16 +6,21 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from castiron.api.model import compile
+from castiron.api.model import Model, open_source
+from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
+from castiron.base.source import Source
 
 Feed = Mapping[str, Array]
 Run = Callable[[], Any]
 """Returns the outputs in order, as a list or the values of a mapping."""
 
 
-def _castiron(path: str, feed: Feed, threads: int) -> Run:
-    return partial(compile(path, threads=threads).run, feed)
+def runner_for(engine: str, model: str | Source, variant: Variant, feed: Feed, threads: int) -> Run:
+    source = open_source(model)
+    if engine in ENGINES:
+        return ENGINES[engine](source.name, feed, threads)
+    return partial(Model(source, variant, threads, cache=True).run, feed)
 
 
 def _onnxruntime(path: str, feed: Feed, threads: int) -> Run:
@@ -46,9 +51,9 @@ def _openvino(path: str, feed: Feed, threads: int, *, pinned: bool) -> Run:
 
 
 ENGINES: dict[str, Callable[[str, Feed, int], Run]] = {
-    "castiron": _castiron,
     "onnxruntime": _onnxruntime,
     "openvino": partial(_openvino, pinned=False),
     "openvino pinned": partial(_openvino, pinned=True),
 }
+"""The ways to run the peers."""
 PEERS = ("onnxruntime", "openvino")

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from castiron.frontends.caffe2.nets import CONTROL
+from castiron.frontends.caffe2.registry import LOWERINGS as CAFFE2_LOWERINGS
 from castiron.frontends.onnx.registry import NEWEST_OPSETS, find_lowering
 from castiron.frontends.onnx.support import is_supported, known_operators
 
@@ -30,6 +32,8 @@ def lines() -> Iterator[str]:
         yield ", ".join(supported) + "\n"
         if unsupported:
             yield f"Not supported: {', '.join(unsupported)}.\n"
+    yield "## Caffe2\n"
+    yield ", ".join(sorted([*CAFFE2_LOWERINGS, *CONTROL])) + "\n"
 
 
 if __name__ == "__main__":

@@ -2,19 +2,20 @@
 
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import numpy_helper, parser
 
-from castiron.api.model import compile, open_source
+from castiron.api.model import compile
 from castiron.api.runner import Runner
 from castiron.api.variants import Variants
 from castiron.base.abi import Counter
 from castiron.base.artifact import Variant
 from castiron.base.dtypes import FLOAT32, Array
+from castiron.base.source import Source
 from castiron.runtime.feeds import check_feed
 from castiron.tools.timing import repeat_for
 
@@ -69,10 +70,10 @@ class KernelTime:
 
 
 def profile(
-    model: str, feed: Mapping[str, Any], threads: int, seconds: float
+    source: Source, variant: Variant, feed: Mapping[str, Any], threads: int, seconds: float
 ) -> tuple[list[KernelTime], float]:
     """The kernels in order, and the seconds of a whole run."""
-    variants = Variants(open_source(model), Variant(profile=True), cached=True)
+    variants = Variants(source, replace(variant, profile=True), cached=True)
     runner, values = Runner(variants, threads), check_feed(variants.signature, feed)
     runner.run_checked(values, None)
     for session in runner.sessions():

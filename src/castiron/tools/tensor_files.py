@@ -83,7 +83,9 @@ def make_up_feed(wanted: Sequence[Placeholder]) -> dict[str, Array]:
     random, feed = np.random.default_rng(0), {}
     for each in wanted:
         if each.shape is None or each.containers or each.dtype.hasobject:
-            raise InputError(f"cannot make up a value for {each.name!r}; give --inputs")
+            raise InputError(
+                f"cannot make up a value for {each.name!r}; give --inputs or --model-input"
+            )
         shape = [
             size if isinstance(size, int) else 64 if axis else 1
             for axis, size in enumerate(each.shape)

@@ -7,13 +7,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
+from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
-from castiron.tools.engines import ENGINES, Feed
+from castiron.base.source import Source
+from castiron.tools.engines import ENGINES, Feed, Run, runner_for
 from castiron.tools.tensor_files import flattened
 
 _PAUSE = 0.05  # For the threads of the engine before to stop spinning.
@@ -41,9 +44,9 @@ def repeat_for(run: Callable[[], object], seconds: float) -> list[float]:
     return times
 
 
-def _serve(pipe: Connection, engine: str, path: str, feed: Feed, threads: int) -> None:
+def _serve(pipe: Connection, prepare: Callable[[], Run]) -> None:
     try:
-        run = ENGINES[engine](path, feed, threads)
+        run = prepare()
         outputs = run()
         values = outputs.values() if hasattr(outputs, "values") else outputs
         pipe.send([array for value in values for _, array in flattened("", value)])
@@ -65,23 +68,23 @@ def _ask(pipe: Connection, timing: Timing) -> Any:
 
 
 def time_engines(
-    path: str,
+    model: str | Source,
     feed: Feed,
     peers: Sequence[str],
     *,
     threads: int,
+    variant: Variant | None = None,
     rounds: int = 7,
     seconds: float = 0.25,
 ) -> list[Timing]:
     """castiron first, then each way to run each peer. `seconds` is for one engine in one round."""
-    timings = [Timing(name) for name in ENGINES if name.split()[0] in ("castiron", *peers)]
+    timings = [Timing("castiron"), *(Timing(x) for x in ENGINES if x.split()[0] in peers)]
     context, pipes = multiprocessing.get_context("spawn"), []
     with ExitStack() as stack:
         for timing in timings:
             ours, theirs = context.Pipe()
-            process = context.Process(
-                target=_serve, args=(theirs, timing.engine, path, feed, threads)
-            )
+            prepare = partial(runner_for, timing.engine, model, variant or Variant(), feed, threads)
+            process = context.Process(target=_serve, args=(theirs, prepare))
             process.start()
             stack.callback(process.join)
             stack.callback(process.kill)

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs. Its files give them no types, and do not tell inputs from weights."""
+"""A model's inputs and outputs. The files have no types, and do not tell inputs from weights."""
 
 from collections import Counter
 from dataclasses import replace

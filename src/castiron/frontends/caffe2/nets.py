@@ -149,6 +149,7 @@ def _subnet(operator: Message, name: str, depth: int, *, needed: bool = True) ->
 def _value(argument: Message) -> Any:
     """An argument has no type of its own, so one with no values is an empty list."""
     kinds = {field.name: value for field, value in argument.ListFields() if field.name != "name"}
+    value: Any
     kind, value = next(iter(kinds.items()), ("ints", []))
     if argument.name == "values":  # The elements of a fill, which may be many.
         if kind in ("s", "strings"):

@@ -1,4 +1,4 @@
-"""Maps operators to the functions that build them. `frontends.lowering` says how they are called."""
+"""Maps operators to the functions that build them. `frontends.lowering` calls them."""
 
 from __future__ import annotations
 

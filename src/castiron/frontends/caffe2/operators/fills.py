@@ -44,8 +44,13 @@ def _register_given(name: str, usual: DType) -> None:
 
 
 for _name, _dtype in {
-    **{"": FLOAT32, "Double": FLOAT64, "Fp16": FLOAT16, "Bool": BOOL},
-    **{"Int": INT32, "Int64": INT64, "ByteStringToUInt8": UINT8},
+    "": FLOAT32,
+    "Double": FLOAT64,
+    "Fp16": FLOAT16,
+    "Bool": BOOL,
+    "Int": INT32,
+    "Int64": INT64,
+    "ByteStringToUInt8": UINT8,
 }.items():
     _register_given(_name, _dtype)
 

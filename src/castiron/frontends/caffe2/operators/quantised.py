@@ -73,7 +73,7 @@ def _conv(
     x: Codes, weights: Codes, bias: Codes | None = None, *, group: int = 1, **rest: Any
 ) -> Value:
     image, filters = (_viewed(each, channels_first, "NHWC") for each in (x, weights))
-    return in_order(windows.convolve(image, filters, bias and bias.real(), group, rest), "NHWC")
+    return in_order(windows.convolve(image, filters, bias.real() if bias else None, group, rest), "NHWC")
 
 
 def _fully_connected(
@@ -95,14 +95,16 @@ def _max_pool(x: Codes, **geometry: Any) -> Value:
 
 
 def _average_pool(x: Codes, **geometry: Any) -> Value:
-    return with_attributes(windows.average_pool, geometry | {"order": "NHWC"}, x.real())
+    """Unlike the float operator, it counts padding."""
+    arguments = {"count_include_pad": True} | geometry | {"order": "NHWC"}
+    return with_attributes(windows.average_pool, arguments, x.real())
 
 
 def _softmax(x: Codes) -> Value:
     return layers.softmax(x.real())
 
 
-def _register(name: str, function: Callable[..., Value], *, relu: bool, images: bool) -> None:
+def _register(name: str, function: Callable[..., Value], *, images: bool = False) -> None:
     """`function` gives the real numbers that the operator quantises."""
 
     @moves(name)
@@ -116,16 +118,16 @@ def _register(name: str, function: Callable[..., Value], *, relu: bool, images: 
         if images and order != "NHWC":
             raise ModelError("Int8 operators take images only in the order NHWC")
         real = with_attributes(function, arguments, *inputs)
-        real = activations.relu(real) if relu else real
+        real = activations.relu(real) if name.endswith("Relu") else real
         return quantise(real, y_scale=y_scale, y_zero_point=y_zero_point)
 
 
-for _name, _function in {
-    **{"Conv": _conv, "MaxPool": _max_pool, "AveragePool": _average_pool},
-    **{"FC": _fully_connected, "Sum": _sum, "Add": _sum},
-}.items():
-    _images = _function not in (_fully_connected, _sum)
-    _register(f"Int8{_name}", _function, relu=False, images=_images)
-    _register(f"Int8{_name}Relu", _function, relu=True, images=_images)
-_register("Int8Relu", dequantise, relu=True, images=False)
-_register("Int8Softmax", _softmax, relu=False, images=False)
+for _suffix in ("", "Relu"):
+    _register(f"Int8Conv{_suffix}", _conv, images=True)
+    _register(f"Int8MaxPool{_suffix}", _max_pool, images=True)
+    _register(f"Int8AveragePool{_suffix}", _average_pool, images=True)
+    _register(f"Int8Sum{_suffix}", _sum)
+    _register(f"Int8Add{_suffix}", _sum)
+_register("Int8FC", _fully_connected)
+_register("Int8Relu", dequantise)
+_register("Int8Softmax", _softmax)
