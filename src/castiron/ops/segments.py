@@ -9,7 +9,7 @@ from castiron.base.limits import MAX_DIM
 from castiron.ir import Dim, Value, dims
 from castiron.ops import indexing, ordering
 
-_MOST_PADDING = 4
+_MOST_PADDING = 3
 """How many times its real rows a batch may hold once each run is as long as the longest."""
 
 
@@ -59,9 +59,11 @@ class Runs:
         even = ir.known(dims.at_most(self.count * longest, _MOST_PADDING * self.total + self.count))
 
         def side_by_side() -> Value:
-            steps = ir.iota(longest)
-            rows = rows_at(ir.minimum(ir.unsqueeze(starts, 1) + steps, self.total - 1))
-            real = per_row(steps < ir.unsqueeze(self.lengths, 1), rows)
+            # Padding reads the last row of its run again, which is in the cache by then.
+            steps, lengths = ir.iota(longest), ir.unsqueeze(self.lengths, 1)
+            places = ir.unsqueeze(starts, 1) + ir.minimum(steps, lengths - 1)
+            rows = rows_at(ir.maximum(places, 0))
+            real = per_row(steps < lengths, rows)
             return ir.reduce("add", ir.where(real, rows, 0), [1], keepdims=False)
 
         def one(number: Dim, _: list[Value]) -> ir.Step:

@@ -22,57 +22,62 @@ class _Bags:
         if weights:
             shapes.require_shape(weights, indices.shape, "the indices and the weights")
 
-    def sums(self, table: Value, decode: Callable[[Value, Value], Value]) -> Value:
-        """`decode` gets rows of the table, and the places of their indices."""
+    def sums(self, rows_of: Callable[[Value], Value]) -> Value:
+        """`rows_of` gives real numbers for a tensor of indices."""
 
         def rows_at(places: Value) -> Value:
-            chosen = indexing.take_unchecked(self.indices, 0, places)
-            rows = decode(indexing.take_unchecked(table, 0, chosen), places)
-            return rows * _for_rows(self.weights, places, rows) if self.weights else rows
+            rows = rows_of(_take(self.indices, places))
+            return rows * per_row(_take(self.weights, places), rows) if self.weights else rows
 
         return self.runs.sums(rows_at)
 
-    def scaled_sums(
-        self, codes: Value, scaling: Value, field: Callable[[Value], Value] = lambda x: x
-    ) -> Value:
-        """`scaling` has a scale and a bias for each index."""
 
-        def decode(rows: Value, places: Value) -> Value:
-            scale, bias = (_for_rows(ir.pick(scaling, 1, i), places, rows) for i in range(2))
-            return ir.cast(field(rows), FLOAT32) * scale + bias
+def _take(table: Value, indices: Value) -> Value:
+    return indexing.take_unchecked(table, 0, indices)
 
-        return self.sums(codes, decode)
 
-    def unfused(self, table: Value, dtype: DType) -> tuple[Value, Value]:
-        """The codes of a table whose rows each end in two numbers, and those for each index."""
-        ir.require_rank(table, 2, "the table")
-        ir.require_one_dtype(table, ir.scalar(0, UINT8))
-        size, width = dtype.itemsize, table.shape[1] - 2 * dtype.itemsize
-        ir.require(dims.nonnegative(width), "the rows are too short to hold a scale and a bias")
-        ends = indexing.take_unchecked(ir.narrow(table, 1, width, 2 * size), 0, self.indices)
-        parts = ir.cast(shapes.unflatten(ends, 1, 2, size), bits_of(dtype))
+def _real(codes: Value, scaling: Value) -> Value:
+    """`scaling` has a scale and a bias for each row of `codes`."""
+    scale, bias = (per_row(ir.pick(scaling, -1, i), codes) for i in range(2))
+    return ir.cast(codes, FLOAT32) * scale + bias
+
+
+def _unfused(table: Value, dtype: DType) -> tuple[Value, Callable[[Value], Value]]:
+    """The codes of a table whose rows each end in two numbers, and a way to look those up."""
+    ir.require_rank(table, 2, "the table")
+    ir.require_one_dtype(table, ir.scalar(0, UINT8))
+    size, width = dtype.itemsize, table.shape[1] - 2 * dtype.itemsize
+    ir.require(dims.nonnegative(width), "the rows are too short to hold a scale and a bias")
+    codes, ends = ir.narrow(table, 1, 0, width), ir.narrow(table, 1, width, 2 * size)
+
+    def numbers(ends: Value) -> Value:
+        parts = ir.cast(shapes.unflatten(ends, -1, 2, size), bits_of(dtype))
         shifted = parts << ir.constant(range(0, 8 * size, 8), parts.dtype)
-        numbers = ir.bitcast(ir.reduce("add", shifted, [2], keepdims=False), dtype)
-        return ir.narrow(table, 1, 0, width), widen(numbers)
+        return widen(ir.bitcast(ir.reduce("add", shifted, [-1], keepdims=False), dtype))
 
-
-def _for_rows(vector: Value, places: Value, rows: Value) -> Value:
-    return per_row(indexing.take_unchecked(vector, 0, places), rows)
+    if table.data is None:  # Only a constant table is worth decoding whole.
+        return codes, lambda indices: numbers(_take(ends, indices))
+    return codes, partial(_take, numbers(ends))
 
 
 def _plain(table: Value, bags: _Bags) -> Value:
-    return bags.sums(table, lambda rows, _: widen(rows))
+    return bags.sums(lambda indices: widen(_take(table, indices)))
 
 
 def _fused_bytes(table: Value, bags: _Bags) -> Value:
-    return bags.scaled_sums(*bags.unfused(table, FLOAT32))
+    codes, scaling = _unfused(table, FLOAT32)
+    return bags.sums(lambda indices: _real(_take(codes, indices), scaling(indices)))
 
 
 def _fused_nibbles(table: Value, bags: _Bags) -> Value:
-    """Each half of a byte is summed on its own, so only the sums need interleaving."""
-    codes, scaling = bags.unfused(table, FLOAT16)
-    halves = [bags.scaled_sums(codes, scaling, x) for x in (lambda x: x & 15, lambda x: x >> 4)]
-    return shapes.merge_axes(shapes.stack(halves, 2), 1, 2)
+    """Each row is read twice, for each half of its bytes, so only the sums need interleaving."""
+    codes, scaling = _unfused(table, FLOAT16)
+
+    def halves(indices: Value) -> Value:
+        twice = _take(codes, ir.broadcast(ir.unsqueeze(indices, -1), [*indices.shape, 2]))
+        return _real((twice >> ir.constant([[0], [4]], UINT8)) & 15, scaling(indices))
+
+    return shapes.merge_axes(ir.move_axis(bags.sums(halves), 1, 2), 1, 2)
 
 
 def _register(suffix: str, function: Callable[[Value, _Bags], Value]) -> None:
@@ -103,7 +108,7 @@ def weighted_bytes(
 ) -> Value:
     bags = _Bags(table, factors, indices, lengths)
     shapes.require_shape(scale, (table.shape[0], 2), "a pair for each row and the scales")
-    return bags.scaled_sums(table, indexing.take_unchecked(scale, 0, bags.indices))
+    return bags.sums(lambda chosen: _real(_take(table, chosen), _take(scale, chosen)))
 
 
 @moves("SparseLengthsSum8BitsRowwise")
@@ -124,4 +129,4 @@ def embedding_bag(table: Value, factors: Value, indices: Value, offsets: Value) 
 @lowers("LengthsSum")
 def lengths_sum(x: Value, lengths: Value) -> Value:
     runs = Runs.of(lengths, x.shape[ir.resolve_axis(0, x.rank)])
-    return runs.sums(partial(indexing.take_unchecked, x, 0))
+    return runs.sums(partial(_take, x))
