@@ -23,7 +23,9 @@ def op(kind, inputs, outputs, **arguments):
             argument.s = value.encode() if isinstance(value, str) else value
         elif np.ndim(value):
             elements = np.ravel(value)
-            (argument.floats if elements.dtype.kind == "f" else argument.ints).extend(elements.tolist())
+            (argument.floats if elements.dtype.kind == "f" else argument.ints).extend(
+                elements.tolist()
+            )
         else:
             setattr(argument, "f" if isinstance(value, float) else "i", value)
     return operator

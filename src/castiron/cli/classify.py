@@ -99,8 +99,9 @@ def classify(
                 {"label": at - offset, "probability": score, "name": names.get(at - shift)}
                 for at, score in tool.best(scores, topk, softmax=softmax)
             ]
-            report.append({"file": file, "labels": ranks})
-            if not as_json:
+            if as_json:
+                report.append({"file": file, "labels": ranks})
+            else:
                 _print_ranks(file, ranks)
             if label is not None and all(each["label"] != label for each in ranks):
                 shared.complain(InputError(f"{file} does not have the label {label}"))

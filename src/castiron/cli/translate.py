@@ -60,10 +60,14 @@ def translate(
             continue
         report.append({"sentence": line, "translation": translation})
         if not as_json:
-            click.echo(shared.safe(translation) + "\n")
+            click.echo((shared.safe(translation) if sys.stdout.isatty() else translation) + "\n")
         if wanted is not None and [translation] != (right := wanted[number - 1 : number]):
             shared.complain(InputError(f"line {number} should be {''.join(right)!r}"))
             differences += 1
+    if isinstance(lines, list) and "" in lines:
+        click.echo(
+            f"Stopped at line {lines.index('') + 1} of {sentences}, which is empty.", err=True
+        )
     if as_json:
         shared.print_json(report)
     shared.exit_with_count(differences)

@@ -12,7 +12,7 @@ from castiron.base.dtypes import FLOAT32, UNKNOWN, kind_of, name_of
 from castiron.base.errors import InputError, ModelError, OperandError, listed
 from castiron.base.source import INIT, Caffe2Source
 from castiron.frontends.caffe2.importer import Importer, read
-from castiron.frontends.caffe2.nets import CONTROL, Operator, read_net
+from castiron.frontends.caffe2.nets import CONTROL, Net, NetFile, Operator, read_net
 from castiron.frontends.caffe2.operators.quantised import with_scale
 from castiron.frontends.caffe2.registry import LEARNT, LIKELY_DTYPES, LOWERINGS
 from castiron.frontends.interface import Inputs, UnknownsError, check_declared, expose, pinned
@@ -20,6 +20,8 @@ from castiron.frontends.paths import Path
 from castiron.frontends.survey import Survey
 from castiron.ir import Region, Value
 from castiron.ops.dequantised import Quantised
+
+_WRONG_INIT_NET = "; the init net {} lacks weights, so it may be another model's"
 
 
 class Caffe2Model:
@@ -31,46 +33,33 @@ class Caffe2Model:
     external_locations = (INIT,)
 
     def __init__(self, source: Caffe2Source, variant: Variant) -> None:
-        predict, init = read_net(source.predict), read_net(source.init).net
-        if init.reads and not predict.net.reads:
-            raise ModelError(
-                f"the nets are swapped: {source.predict.name} is the init net, "
-                f"and {source.init.name} the predict net"
-            )
+        predict, init = _read_both(source)
         outputs = predict.outputs if variant.outputs is None else variant.outputs
         if not outputs:
             raise ModelError(f"the predict net {source.name} has no external_output")
-        external = dict.fromkeys([*predict.inputs, *predict.net.reads, *sorted(init.writes)])
-        if absent := [x for x in outputs if x not in external and x not in predict.net.writes]:
+        feedable = dict.fromkeys([*predict.inputs, *predict.net.reads, *sorted(init.writes)])
+        if absent := [x for x in outputs if x not in feedable and x not in predict.net.writes]:
             error = ModelError if variant.outputs is None else InputError
             raise error(f"nothing in the model makes the output {absent[0]!r}")
-        check_declared(variant, external)
+        check_declared(variant, feedable)
 
         self._variant, self._net = variant, predict.net.pruned(outputs)
         needed = {*self._net.reads, *(x for x in outputs if x not in self._net.always_writes)}
         self._init = init.pruned(needed)
-        if self._init.reads:
-            raise ModelError(
-                f"{source.init.name} is not an init net: it reads {listed(list(self._init.reads))}"
-            )
-        self._declared = dict(variant.shapes).keys() | dict(variant.dtypes).keys()
-        self._dummies = self._find_dummies() - self._declared
-        # What only some branch makes is no input, unless the file lists it as one.
+        declared = dict(variant.shapes).keys() | dict(variant.dtypes).keys()
+        self._dummies = self._find_dummies() - declared
+        # What some branch makes is no input, if the file has a list of inputs that omits it.
         branching = {name for x in self._net.operators for name in x.writes - x.always_writes}
-        unmade = needed - init.writes - (branching - set(predict.inputs))
-        required = unmade | self._declared
-        shown = required | self._dummies
-        self._placeholders = {name: self._placeholder(name) for name in external}
+        unmade = needed - init.writes - (branching - set(predict.inputs or feedable))
+        required, shown = unmade | declared, unmade | declared | self._dummies
+        lacks_weights = any(self._role(name) in LEARNT for name in unmade - declared)
+        self._placeholders = {name: self._placeholder(name) for name in feedable}
         self.signature = Signature(
             tuple(x for name, x in self._placeholders.items() if name in shown),
             tuple(Placeholder(name, UNKNOWN, None) for name in outputs),
             tuple(x for name, x in self._placeholders.items() if name not in required),
-            untyped=frozenset(external.keys() - dict(variant.dtypes).keys()),
-            hint=(
-                f"; the init net {source.init.name} lacks weights, so it may be another model's"
-                if any(self._role(name) in LEARNT for name in unmade - self._declared)
-                else ""
-            ),
+            untyped=frozenset(feedable.keys() - dict(variant.dtypes).keys()),
+            hint=_WRONG_INIT_NET.format(source.init.name) * lacks_weights,
         )
         used = Counter(x.type for x in (*self._net.walk(), *self._init.walk()))
         self.survey = Survey(used, used.keys() - LOWERINGS.keys() - set(CONTROL))
@@ -177,6 +166,18 @@ class Caffe2Model:
             self.signature, inputs=tuple(x for x in fed if x.name in shown), outputs=typed
         )
         return Interface(signature, inputs.ports, ports, ())
+
+
+def _read_both(source: Caffe2Source) -> tuple[NetFile, Net]:
+    predict, init = read_net(source.predict), read_net(source.init).net
+    if init.reads and not predict.net.reads:
+        raise ModelError(
+            f"the nets are swapped: {source.predict.name} is the init net, "
+            f"and {source.init.name} the predict net"
+        )
+    if init.reads:
+        raise ModelError(f"{source.init.name} is not an init net: it reads {listed([*init.reads])}")
+    return predict, init
 
 
 def _parameters(operator: Operator) -> list[str]:

@@ -31,7 +31,7 @@ class Operator:
             list(map(text_of, proto.output)),
         )
         self._proto = proto
-        self.reads = {name: (self, at) for at, name in reversed(list(enumerate(self.inputs)))}
+        self.reads = {name: (self, at) for at, name in enumerate(self.inputs)}
         """The blobs that it takes from earlier operators, each with a reader and a position."""
         self.writes = self.always_writes = set(self.outputs)
         if nets:  # They use the blobs around them by name, whatever the operator lists.
@@ -47,7 +47,7 @@ class Operator:
         return {text_of(each.name): _value(each) for each in self._proto.arg}
 
     def __str__(self) -> str:
-        name = text_of(self._proto.name) or "".join(self.outputs[:1])
+        name = text_of(self._proto.name) or next(iter(self.outputs + self.inputs), "")
         return f"node {name!r} ({self.type})"
 
 
@@ -58,9 +58,9 @@ class Net:
         self.writes: set[str] = set()
         self.always_writes: set[str] = set()
         for operator in self.operators:
-            for name in operator.inputs + list(operator.reads):
+            for name, reader in operator.reads.items():
                 if name not in self.always_writes:
-                    self.reads.setdefault(name, operator.reads[name])
+                    self.reads.setdefault(name, reader)
             self.writes |= operator.writes
             self.always_writes |= operator.always_writes
 

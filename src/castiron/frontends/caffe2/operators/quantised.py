@@ -73,7 +73,9 @@ def _conv(
     x: Codes, weights: Codes, bias: Codes | None = None, *, group: int = 1, **rest: Any
 ) -> Value:
     image, filters = (_viewed(each, channels_first, "NHWC") for each in (x, weights))
-    return in_order(windows.convolve(image, filters, bias.real() if bias else None, group, rest), "NHWC")
+    return in_order(
+        windows.convolve(image, filters, bias.real() if bias else None, group, rest), "NHWC"
+    )
 
 
 def _fully_connected(
