@@ -85,7 +85,7 @@ def classify(
     if not as_json:
         click.echo(f"Model: {shared.safe(paths[0])}")
 
-    wanted, failures, report = iter(expected or ()), 0, []
+    wanted, failures, report, logits = iter(expected or ()), 0, [], False
     for group in groups:
         for file, scores in classifier.classify(group, minibatch, _announce):
             label = next(wanted, None)
@@ -93,6 +93,7 @@ def classify(
                 shared.complain(scores)
                 failures += 1
                 continue
+            logits = logits or scores.min() < 0
             # A list that has a name for every output starts where they do.
             shift = 0 if len(names) == scores.size else offset
             ranks = [
@@ -106,6 +107,8 @@ def classify(
             if label is not None and all(each["label"] != label for each in ranks):
                 shared.complain(InputError(f"{file} does not have the label {label}"))
                 failures += 1
+    if logits and not softmax:
+        click.echo("These scores are logits. --compute-softmax gives probabilities.", err=True)
     if as_json:
         shared.print_json({"model": paths[0], "images": report})
     shared.exit_with_count(failures)

@@ -25,11 +25,10 @@ class UnknownsError(Exception):
 
 
 def check_declared(variant: Variant, inputs: Collection[str]) -> None:
-    for what, entries in (("shape", variant.shapes), ("dtype", variant.dtypes)):
-        if strangers := dict(entries).keys() - set(inputs):
-            raise InputError(
-                f"a {what} is given for {min(strangers)!r}, which is not an input of the model"
-            )
+    if strangers := dict([*variant.shapes, *variant.dtypes]).keys() - set(inputs):
+        raise InputError(
+            f"a type is given for {min(strangers)!r}, which is not an input of the model"
+        )
 
 
 def pinned(declared: Placeholder, pin: tuple[int | None, ...] | None) -> Placeholder:

@@ -132,7 +132,7 @@ class Lowering:
                 positional += [_argument(parameter, each) for each in pending]
                 pending = []
             elif parameter.kind is parameter.VAR_KEYWORD:
-                keywords, named = keywords | named, {}
+                keywords |= {k: named.pop(k) for k in list(named) if k not in self.input_names}
             elif parameter.kind is parameter.KEYWORD_ONLY:
                 keywords[name] = (
                     site if name == "site" else _argument(parameter, named.pop(name, None))
