@@ -23,7 +23,7 @@ _USUAL_LENGTH, _USUAL_BEAM, _LONGEST_TRIED = 10, 6, 512
 
 
 def _words(line: str) -> list[str]:
-    """Only ASCII's spaces part words, so one may hold a no-break space."""
+    """Split only at ASCII's spaces, since a dictionary's word may hold a no-break space."""
     return re.findall(r"\S+", line, re.ASCII)
 
 
@@ -37,7 +37,8 @@ class Dictionary:
 
     def encode(self, sentence: str, length: int) -> list[int]:
         """Backwards, with the padding first."""
-        numbers = [self._numbers.get(word, _UNKNOWN) for word in _words(sentence)]
+        pieces = ([x] if x in self._numbers else x.split() for x in _words(sentence))
+        numbers = [self._numbers.get(word, _UNKNOWN) for piece in pieces for word in piece]
         if len(numbers) >= length:
             raise InputError(
                 f"the sentence is too long: it has {len(numbers)} words, and the model takes "

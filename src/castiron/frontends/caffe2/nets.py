@@ -65,11 +65,15 @@ class Net:
             self.always_writes |= operator.always_writes
 
     def steps(self, wanted: Collection[str]) -> list[tuple[Operator, frozenset[str]]]:
-        """The operators that `wanted` depends on, each with the blobs still needed after it."""
+        """The operators that `wanted` depends on, each with the blobs still needed after it.
+
+        Until a branch may be open, only its own outputs are listed, which keeps this linear.
+        """
         live, steps = self.writes.intersection(wanted), []
-        for operator in reversed(self.operators):
-            if not live.isdisjoint(operator.writes):
-                steps.append((operator, frozenset(live)))
+        straight = next((at for at, x in enumerate(self.operators) if x.nets), len(self.operators))
+        for at, operator in reversed(list(enumerate(self.operators))):
+            if own := live & operator.writes:
+                steps.append((operator, frozenset(own if at < straight else live)))
                 live -= operator.always_writes
                 live |= self.writes.intersection(operator.reads)
         return steps[::-1]
