@@ -11,7 +11,7 @@ from castiron.base.errors import ModelError
 from castiron.base.source import Source
 from castiron.codegen import Target
 from castiron.codegen.support import support_code
-from castiron.frontends.onnx import OnnxModel
+from castiron.frontends.formats import read_model
 from castiron.passes import optimise
 from castiron.schedule import Scheduled, schedule
 
@@ -36,7 +36,7 @@ def schedule_variant(
     source: Source, variant: Variant, cpu: Cpu, beside: Scheduled | None = None
 ) -> tuple[tuple[Interface, Scheduled] | Question, tuple[str, ...]]:
     """All of `compile_variant` that comes before LLVM. Call it while `compiling`."""
-    model = OnnxModel(source, variant)
+    model = read_model(source, variant)
     imported, locations = model.build(), model.external_locations
     # Nodes and values refer to each other, so only a collection frees the weights in them.
     large = bool(locations) or model.file_bytes > _LARGE_FILE
