@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from benchmarks import report, workloads
+from castiron.base.artifact import Variant
 from castiron.runtime.threads import default_threads
 from castiron.tools.engines import PEERS
 from castiron.tools.timing import distance, time_engines
@@ -36,18 +37,23 @@ def mismatch(name, feed, timings, folder):
     help="Where the workloads are kept.",
 )
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios in this file.")
-def main(names, threads, rounds, folder, chart):
+@click.option("--precision", type=click.Choice(["full", "fast"]), default="full")
+def main(names, threads, rounds, folder, chart, precision):
     rows = []
     click.echo(report.HEADING)
     for name in names or workloads.RECIPES:
         path, feeds = workloads.prepare(name, folder)
         for feed in feeds:
-            timings = time_engines(str(path), feed, PEERS, threads=threads, rounds=rounds)
-            if (
-                problem := timings[0].failure
-                or timings[1].failure
-                or mismatch(name, feed, timings, folder)
-            ):
+            options = {
+                "threads": threads,
+                "rounds": rounds,
+                "variant": Variant(precision=precision),
+            }
+            timings = time_engines(str(path), feed, PEERS, **options)
+            problem = timings[0].failure or timings[1].failure
+            if not problem and precision == "full":
+                problem = mismatch(name, feed, timings, folder)
+            if problem:
                 raise click.ClickException(f"{name}: {problem}")
             rows.append(report.Row.of(name, feed, timings))
             click.echo(rows[-1])

@@ -4,10 +4,12 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from castiron.tools.timing import distance
+
 TINY_OR_TREES = ("silero_vad", "forest")
 HEADING = """\
-| model | input | castiron, ms | ONNX Runtime, ms | OpenVINO, ms | ratio |
-|---|---|--:|--:|--:|--:|"""
+| model | input | castiron, ms | ONNX Runtime, ms | OpenVINO, ms | ratio | error |
+|---|---|--:|--:|--:|--:|--:|"""
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Row:
     size: str
     seconds: tuple[float, float, float]
     ratio: float
+    error: float
+    """From ONNX Runtime's outputs."""
 
     @staticmethod
     def of(name, feed, timings):
@@ -25,11 +29,12 @@ class Row:
         ratio = statistics.median(a / b for a, b in zip(rival.rounds, ours.rounds, strict=True))
         largest = max((x for key, x in feed.items() if key != "state"), key=lambda x: x.size)
         seconds = ours.seconds, onnxruntime.seconds, min(each.seconds for each in openvino)
-        return Row(name, "x".join(map(str, largest.shape)), seconds, ratio)
+        error = distance(ours.outputs, onnxruntime.outputs)
+        return Row(name, "x".join(map(str, largest.shape)), seconds, ratio, error)
 
     def __str__(self):
         times = (f"{x * 1e3:.3g}" if math.isfinite(x) else "fails" for x in self.seconds)
-        return f"| {self.name} | {self.size} | {' | '.join(times)} | {self.ratio:.2f} |"
+        return f"| {' | '.join([self.name, self.size, *times])} | {self.ratio:.2f} | {self.error:.0e} |"
 
 
 def draw(rows, path):

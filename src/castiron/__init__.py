@@ -1,4 +1,4 @@
-"""castiron compiles ONNX models to native, multi-threaded CPU code."""
+"""castiron compiles ONNX and Caffe2 models to native, multi-threaded CPU code."""
 
 import importlib
 

@@ -159,8 +159,8 @@ class Model:
         self._runner.trim()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        variants = self._variants
-        return Model, (variants.in_memory(), variants.base, self._chosen_threads, variants.cached)
+        artifacts, base = self._variants.artifacts, self._variants.base
+        return Model, (artifacts.in_memory(), base, self._chosen_threads, artifacts.cached)
 
     def __repr__(self) -> str:
         inputs, outputs = ([each.name for each in side] for side in (self.inputs, self.outputs))

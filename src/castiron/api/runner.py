@@ -74,7 +74,7 @@ class Runner:
     ) -> dict[str, Any]:
         """`values` have been through `feeds.check_feed`."""
         variant, program = self.variants.for_feed(values, speculate=speculate)
-        if self.variants.signature.untyped and not self._sessions:
+        if not self._sessions:  # The first feed has answered what the file left open.
             self._go_direct(variant, program)
         strings, nanoseconds = StringTable(program.interface.strings), _in_nanoseconds(timeout)
         feed = ports.encode(program.inputs, values, strings)

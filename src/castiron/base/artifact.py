@@ -140,6 +140,10 @@ class Manifest:
     context_words: int
     slot_count: int
 
+    @property
+    def speculates(self) -> bool:
+        return any(failure.blame is Blame.SPECULATION for failure in self.failures)
+
 
 @dataclass(frozen=True)
 class Artifact:

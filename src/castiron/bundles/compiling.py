@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from castiron.base.artifact import Blame, Interface, Question, Signature, Unknown, Variant
+from castiron.base.artifact import Interface, Question, Signature, Unknown, Variant
 from castiron.base.cpu import Cpu
 from castiron.base.dtypes import OBJECT, Array
 from castiron.base.errors import InputError, ModelError
@@ -43,7 +43,7 @@ def compile_bundle(
         variant, interface, first = answered(variant, None)
         _check_needs_no_python(interface.signature)
         programs = [first]
-        if any(failure.blame is Blame.SPECULATION for failure in first.manifest.failures):
+        if first.manifest.speculates:
             _, interface, second = answered(replace(variant, speculate=False), first)
             _check_needs_no_python(interface.signature)
             programs.append(second)
@@ -63,7 +63,9 @@ def _answer(unknown: Unknown, signature: Signature, values: Values) -> Array:
         array: Array = check_value(declared, numbers[0] if is_scalar else numbers)
         return array
     what = f"size of axis {unknown.axis}" if unknown.aspect == "size" else unknown.aspect
-    flag = "--value NAME=0,2" if unknown.aspect == "value" else "--shape NAME=1,3,?,?"
+    flag = {"value": "--value NAME=0,2", "size": "--shape NAME=1,3,?,?"}.get(unknown.aspect)
+    declares = name in signature.untyped or unknown.aspect != "rank"
+    flag = flag or ("--model-input NAME,float,[1,3,?,?]" if declares else "--shape NAME=1,3,?,?")
     raise ModelError(
         f"cannot bundle the model: its code depends on the {what} of the input {name!r}, "
         f"which only a run would tell; give it as in {flag}"

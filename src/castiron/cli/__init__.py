@@ -5,7 +5,17 @@ import sys
 import click
 
 from castiron.base.errors import Error
-from castiron.cli import bundle, classify, examine, execute, measure, onnxifi, run, translate
+from castiron.cli import (
+    bundle,
+    classify,
+    examine,
+    execute,
+    measure,
+    onnxifi,
+    precompile,
+    run,
+    translate,
+)
 
 
 @click.group(
@@ -17,6 +27,7 @@ from castiron.cli import bundle, classify, examine, execute, measure, onnxifi, r
         measure.profile,
         examine.inspect,
         examine.show_cache,
+        precompile.precompile,
         bundle.bundle,
         onnxifi.onnxifi,
         execute.execute,

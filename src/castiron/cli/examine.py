@@ -19,7 +19,7 @@ from castiron.tools import tensor_files
 @click.command()
 @shared.model_argument
 @shared.init_net_option
-@shared.model_input_option
+@shared.variant_options
 @click.option(
     "--stage",
     type=click.Choice(["imported", "optimised", "scheduled", "llvm", "assembly"]),

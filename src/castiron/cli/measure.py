@@ -46,7 +46,7 @@ def _peers(against: str | None, source: Source) -> list[str]:
 @click.command()
 @shared.model_argument
 @shared.init_net_option
-@shared.model_input_option
+@shared.variant_options
 @shared.feed_options
 @click.option("--against", metavar="PEERS", help=f"Of {','.join(PEERS)}. Default: those installed.")
 @_seconds_option
@@ -118,7 +118,7 @@ def bench(
 @click.command()
 @shared.model_argument
 @shared.init_net_option
-@shared.model_input_option
+@shared.variant_options
 @shared.feed_options
 @click.option(
     "--top",

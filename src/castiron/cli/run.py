@@ -17,7 +17,7 @@ _SHOWN = 8
 @click.command()
 @shared.model_argument
 @shared.init_net_option
-@shared.model_input_option
+@shared.variant_options
 @shared.feed_options
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="OUT.npz", help="Save the outputs."

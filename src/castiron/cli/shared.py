@@ -1,5 +1,6 @@
 """Options and ways of printing that several commands have."""
 
+import functools
 import io
 import json
 import math
@@ -7,15 +8,16 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args
 
 import click
 import numpy as np
 
 from castiron.api import hub
 from castiron.api.model import Model, open_source
-from castiron.base.artifact import Variant
+from castiron.base.artifact import Precision, Variant
 from castiron.base.dtypes import Array
 from castiron.base.errors import Error, InputError
 from castiron.base.limits import MAX_THREADS
@@ -73,16 +75,30 @@ def _declared(_context: click.Context, _option: click.Parameter, given: Sequence
     )
 
 
-model_input_option = click.option(
-    "--model-input",
-    "--model-input-name",
-    "variant",
-    multiple=True,
-    metavar="NAME,TYPE,[D,..]",
-    callback=_declared,
-    help="Declare an input, as in data,float,[1,3,224,224]. A size of ? stays dynamic.",
-)
-"""Gives the command a `Variant`, as its parameter `variant`."""
+def variant_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `Variant`, as its parameter `variant`."""
+
+    @click.option(
+        "--model-input",
+        "--model-input-name",
+        "variant",
+        multiple=True,
+        metavar="NAME,TYPE,[D,..]",
+        callback=_declared,
+        help="Declare an input, as in data,float,[1,3,224,224]. A size of ? stays dynamic.",
+    )
+    @click.option(
+        "--precision",
+        type=click.Choice(get_args(Precision)),
+        default="full",
+        help="With fast, products may be as rough as TF32.",
+    )
+    @functools.wraps(command)
+    def with_variant(variant: Variant, precision: Precision, **others: object) -> None:
+        command(variant=replace(variant, precision=precision), **others)
+
+    return with_variant
+
 
 init_net_option = click.option(
     "--init-net", metavar="FILE", help="MODEL is a Caffe2 predict net, and this is its init net."
@@ -93,25 +109,21 @@ def source_of(model: str, init_net: str | None) -> Source:
     return open_source(model if init_net is None else (model, init_net))
 
 
-def glow_command(function: Command) -> click.Command:
+def glow_command(function: Callable[..., None]) -> click.Command:
     """A command with the options that all of Glow's tools have. Its flags once had underscores."""
-    options = (
-        click.option(
-            "--model",
-            "-m",
-            "paths",
-            multiple=True,
-            required=True,
-            metavar="PATH",
-            help="A model, or twice for a Caffe2 predict net and then its init net.",
-        ),
-        model_input_option,
-        click.option("--backend", hidden=True, expose_value=False),  # There is only one.
-        threads_option,
-        json_option,
+    model_option = click.option(
+        "--model",
+        "-m",
+        "paths",
+        multiple=True,
+        required=True,
+        metavar="PATH",
+        help="A model, or twice for a Caffe2 predict net and then its init net.",
     )
-    for option in options:
-        function = option(function)
+    backend_option = click.option(
+        "--backend", hidden=True, expose_value=False
+    )  # There is only one.
+    function = model_option(variant_options(backend_option(threads_option(json_option(function)))))
     settings = {"token_normalize_func": lambda flag: flag.replace("_", "-")}
     return click.command(context_settings=settings)(function)
 

@@ -17,6 +17,7 @@ _LN2_HIGH = 0.693359375  # Nine bits, so that its product with any exponent is e
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_LOW = 1.2246467991473532e-16  # What math.pi lacks.
 _PI_HIGH = math.floor(math.pi * 2**28) / 2**28
+_SHIFTER = 1.5 * 2**23  # Adding it leaves an integer in the low bits.
 _LARGEST_REDUCED_ANGLE = 2.0**22
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368736, 0.0013814558)
@@ -51,9 +52,14 @@ def _library(name: str, *operands: Val) -> Val:
     return buffers[0].load(lanes)
 
 
+def _nearest(x: Val) -> Val:
+    """The nearest integer to a small number."""
+    return x.intrinsic("rint") if x.fn.target.has_rounding else x + _SHIFTER - _SHIFTER
+
+
 def _exp(x: Val) -> Val:
     x = x.max(-104.0).min(89.0)  # Past both, the result is 0 or infinite anyway.
-    n = (x * _LOG2_E).intrinsic("rint")
+    n = _nearest(x * _LOG2_E)
     return _times_power_of_two(_polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP), n)
 
 
@@ -64,7 +70,7 @@ def rough_exp(x: Val, lowest: float) -> Val:
 
 
 def _exp2(x: Val) -> Val:
-    n = x.intrinsic("rint")
+    n = _nearest(x)
     return _times_power_of_two(_polynomial(x - n, _EXP2), n)
 
 
@@ -74,8 +80,7 @@ def _times_power_of_two(x: Val, n: Val) -> Val:
         options = fn.constant(-1, np.dtype(np.int16)), fn.constant(4, INT32)  # All lanes; as set.
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         return x.by_pieces(16, lambda a, b: fn.call_pure(name, FLOAT32, 16, a, b, a, *options), n)
-    shifter = 1.5 * 2**23  # Adding it leaves an integer in the low bits.
-    exponent = (n + shifter).bitcast(INT32) - int(np.float32(shifter).view(np.int32))
+    exponent = (n + _SHIFTER).bitcast(INT32) - int(np.float32(_SHIFTER).view(np.int32))
     half = (
         exponent >> 1
     )  # In two steps, since 2^n alone may be out of range where the result is not.

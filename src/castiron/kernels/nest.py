@@ -205,8 +205,11 @@ def _continues(dim: Dim, outer: Symbol, inner: Symbol, inner_extent: Dim) -> boo
 
 def _widening(fn: Function, terms: Sequence[Term], run: _Run, lanes: int, accumulates: bool) -> int:
     """How many times more lanes suit a dense axis: to fill registers, or so as not to wait."""
+    # Rows that are looked up and summed are best read whole, so that each is fetched once.
+    rows = [t for t in terms if isinstance(t, Lookup) and run.innermost not in t.index.symbols]
     dense = all(
         isinstance(t, Compute | Reduction)
+        or t in rows
         or (isinstance(t, Load) and dims.coefficient(t.offset, run.innermost) == 1)
         for t in terms
     )
@@ -216,7 +219,7 @@ def _widening(fn: Function, terms: Sequence[Term], run: _Run, lanes: int, accumu
         isinstance(t, Reduction) or (isinstance(t, Compute) and is_costly(t.op)) for t in terms
     )
     long = (
-        run.extent >= 12 * lanes
+        run.extent >= (4 if rows else 12) * lanes
         if isinstance(run.extent, int)
         else dims.estimate(run.extent) > 64 * lanes
     )

@@ -8,10 +8,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from castiron.api.model import Model, compile, open_source
+from castiron.api.model import Model, compile
 from castiron.base.artifact import Placeholder, Question, Variant
 from castiron.base.dtypes import Array
 from castiron.base.errors import ModelError, OperandError
+from castiron.base.source import MAIN, MemorySource
 from castiron.compiler import compiling
 from castiron.frontends.onnx import OnnxModel
 from castiron.frontends.onnx.boundary import placeholder
@@ -70,7 +71,7 @@ def check_compatibility(content: bytes) -> Status:
     """Frameworks ask about each node in turn, so this stops short of generating code."""
     proto = _parse(content)
     with _with_statuses(), LLVM_LOCK, compiling():
-        built = OnnxModel(open_source(content), Variant()).build()
+        built = OnnxModel(MemorySource({MAIN: content}), Variant()).build()
         signature = built.signature if isinstance(built, Question) else built[1].signature
         _check_boundary(proto, signature.inputs, signature.outputs)
     return status_for(signature.host_ops)

@@ -77,13 +77,7 @@ class Runs:
         def one_by_one() -> Value:
             return ir.loop(self.count, [], one)[1][0]
 
-        if isinstance(even, int):
-            return side_by_side() if even else one_by_one()
-        arms, results = [ir.Arm(even), ir.Arm(1 - even)], []
-        for arm, build in zip(arms, (side_by_side, one_by_one), strict=True):
-            with ir.builder().inside(arm.scope):
-                results.append([build()])
-        return ir.join(arms, results)[0]
+        return ir.either(even, lambda: [side_by_side()], lambda: [one_by_one()])[0]
 
 
 def per_row(x: Value, rows: Value) -> Value:

@@ -7,6 +7,8 @@ from typing import Any
 from castiron.api.model import open_source
 from castiron.base.artifact import Placeholder
 from castiron.base.dtypes import DType, name_of
+from castiron.base.errors import ModelError
+from castiron.base.source import Caffe2Source
 
 # ONNX spells the other types as NumPy does, but without underscores.
 _TYPE_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1"}
@@ -61,7 +63,9 @@ def read_header(source: object) -> _Header:
     from castiron.frontends.onnx.boundary import placeholder
     from castiron.frontends.onnx.files import read_model
 
-    model = read_model(open_source(source))
+    if isinstance(file := open_source(source), Caffe2Source):
+        raise ModelError(f"{file.name} is a Caffe2 model, which has no ONNX header")
+    model = read_model(file)
     graph = model.graph
     fields = {
         "description": model.doc_string,

@@ -1,0 +1,74 @@
+"""`castiron compile`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from castiron.api.artifacts import Artifacts
+from castiron.api.variants import Variants
+from castiron.base.artifact import Question, Variant
+from castiron.base.cpu import chosen_cpu, host_cpu
+from castiron.base.dtypes import Array
+from castiron.base.errors import InputError
+from castiron.cli import shared, targets
+from castiron.runtime import cache
+from castiron.runtime.feeds import check_feed
+from castiron.tools import tensor_files
+
+
+@click.command("compile")
+@shared.model_argument
+@shared.init_net_option
+@shared.variant_options
+@targets.pinning_options
+@shared.feed_options
+@targets.target_option
+@targets.cpu_option(multiple=True)
+@shared.json_option
+def precompile(
+    model: str,
+    init_net: str | None,
+    variant: Variant,
+    shapes: Sequence[str],
+    outputs: Sequence[str],
+    bundle: Path | None,
+    named: Sequence[str],
+    triple: str | None,
+    cpu_names: Sequence[str],
+    as_json: bool,
+) -> None:
+    """Fill the cache with MODEL, so that a later run need not compile."""
+    cpus = [chosen_cpu(name, triple) for name in cpu_names] or [chosen_cpu(None, triple)]
+    source, variant = shared.source_of(model, init_net), targets.pinned(variant, shapes, outputs)
+    if os.environ.get("CASTIRON_CACHE_DIR"):  # A folder that was named is meant for others too.
+        with suppress(OSError):  # Storing reports it.
+            cache.directory().mkdir(mode=0o755, parents=True)
+    with shared.progress("Compiling"):
+        variants = Variants(source, variant, cached=host_cpu() in cpus)
+        feed = tensor_files.read_feed(variants.signature.inputs, bundle, named)
+        _meet_variants(variants, feed)
+        artifacts = Artifacts(source, cached=True)
+        for cpu in cpus:
+            for needed in variants.loaded:
+                artifacts.stock(needed, cpu)
+    names = [cpu.name for cpu in cpus]
+    if as_json:
+        shared.print_json({"directory": str(cache.directory()), "cpus": names})
+    else:
+        click.echo(shared.safe(f"{cache.directory()}: compiled for {', '.join(names)}"))
+
+
+def _meet_variants(variants: Variants, feed: Mapping[str, Array]) -> None:
+    """Load each variant that a run with this feed, or with other sizes of it, could need."""
+    if not feed and isinstance(variants.first, Question):
+        unknown = variants.first.unknowns[0]
+        raise InputError(
+            f"the code depends on the {unknown.aspect} of the input {unknown.name!r}; "
+            "give a typical feed with --inputs"
+        )
+    values = check_feed(variants.signature, feed) if feed else {}
+    if variants.for_feed(values)[1].manifest.speculates:
+        variants.for_feed(values, speculate=False)
