@@ -34,7 +34,8 @@ class Row:
 
     def __str__(self):
         times = (f"{x * 1e3:.3g}" if math.isfinite(x) else "fails" for x in self.seconds)
-        return f"| {' | '.join([self.name, self.size, *times])} | {self.ratio:.2f} | {self.error:.0e} |"
+        cells = [self.name, self.size, *times, f"{self.ratio:.2f}", f"{self.error:.0e}"]
+        return f"| {' | '.join(cells)} |"
 
 
 def draw(rows, path):

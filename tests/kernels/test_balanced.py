@@ -15,7 +15,7 @@ LIMITS = {"full": 2e-6, "fast": 2**-10}  # The latter is the spacing of TF32's n
 @pytest.fixture(params=LIMITS)
 def precision(request, monkeypatch):
     """The last of the options is taken, so that small shapes are balanced too, on any CPU."""
-    monkeypatch.setattr(arithmetic_choice, "pairing_pays", lambda target: True)
+    monkeypatch.setattr(arithmetic_choice, "may_pair", lambda *layer: True)
     monkeypatch.setattr(arithmetic_choice, "cheapest", lambda costs: list(costs)[-1])
     return request.param
 
@@ -130,3 +130,29 @@ def test_fast_is_taken_where_it_pays_and_has_its_own_place_in_the_cache():
     assert_close_to_float64(fast.run(feed)["y"], exact, LIMITS["fast"])
     if host_cpu().triple.startswith("x86"):
         assert fast._variants.first.weights.nbytes < 0.55 * w.nbytes
+
+
+@pytest.mark.parametrize("depth", [48, 65])
+def test_attention_with_rounded_scores(each_target, depth):
+    random = Random(depth)
+    feed = {name: random.normal((1, 2, 70, depth)) for name in "qkv"}
+    model = model_of("y = Attention(q, k, v)", feed, opset=23, dynamic=[2])
+    fast = castiron.compile(model, precision="fast")
+
+    def check(q, k, v):
+        with np.errstate(invalid="ignore"):
+            scores = np.einsum("bhid,bhjd->bhij", q, k, dtype="f8") / depth**0.5
+            weights = np.exp(scores - scores.max(-1, keepdims=True))
+        expected, found = (
+            weights / weights.sum(-1, keepdims=True) @ v,
+            fast.run({"q": q, "k": k, "v": v})["y"],
+        )
+        assert (np.isnan(found) == np.isnan(expected)).all()
+        assert_close_to_float64(np.nan_to_num(found), np.nan_to_num(expected), LIMITS["fast"])
+
+    for queries, keys in ((9, 1), (24, 17), (25, 64), (70, 70)):
+        check(feed["q"][:, :, :queries], feed["k"][:, :, :keys], feed["v"][:, :, :keys])
+    q, k, v = feed.values()
+    check(q * np.float32(1e20), k * np.float32(1e-20), v)
+    q[0, 0, 1], q[0, 0, 2, 5], k[0, 0, 3], k[0, 1, 4, 0] = 0, np.nan, 0, np.inf
+    check(q, k, v)

@@ -19,7 +19,7 @@ from weakref import WeakValueDictionary
 from castiron.base.limits import MAX_DIM
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
-_TYPICAL_SIZE = 256
+TYPICAL_SIZE = 256
 
 Monomial: TypeAlias = tuple["Atom", ...]
 Terms: TypeAlias = dict[Monomial, int]
@@ -257,7 +257,7 @@ def substitute(dim: Dim, replacements: Mapping[Atom, Dim]) -> Dim:
 def estimate(dim: Dim) -> int:
     """A plausible value, for choosing between ways to compute the same thing."""
     guess = substitute(
-        dim, {symbol: min(symbol.high, _TYPICAL_SIZE) for symbol in symbols_of([dim])}
+        dim, {symbol: min(symbol.high, TYPICAL_SIZE) for symbol in symbols_of([dim])}
     )
     assert isinstance(guess, int)
     return max(guess, 1)

@@ -13,9 +13,20 @@ _FEWEST_PAIRED_ROWS = 8
 _DEEPEST_IN_SHORTS = 2**14  # The error grows with the root of the depth, to 6e-4 at this one.
 
 
-def pairing_pays(target: Target) -> bool:
-    """With 16 registers, the tile is too small: it gained only 15% where 32 gain 45%."""
-    return target.has_spare_adders and target.vector_registers > 16
+def may_pair(target: Target, rows: Dim, weights: int) -> bool:
+    # With 16 registers, the tile is too small: it gained only 15% where 32 gain 45%.
+    suits_cpu = target.has_spare_adders and target.vector_registers > 16
+    # A lone dynamic batch is often 1. Pairing then only costs, unless memory is the limit anyway.
+    often_few = not isinstance(rows, int) and dims.estimate(rows) <= dims.TYPICAL_SIZE
+    cached = weights * FLOAT32.itemsize <= target.private_cache_bytes // 2
+    return (
+        suits_cpu and dims.upper_bound(rows) >= _FEWEST_PAIRED_ROWS and not (often_few and cached)
+    )
+
+
+def takes_shorts(target: Target, depth: Dim) -> bool:
+    shallow = dims.upper_bound(depth) <= _DEEPEST_IN_SHORTS
+    return target.precision == "fast" and shallow and Dot.WORDS.is_available(target)
 
 
 def choose_arithmetic(
@@ -24,10 +35,9 @@ def choose_arithmetic(
     """The best tile, and the cycles that it takes. Any but a plain one needs balanced sides."""
     plain = choose_tile(target, FLOAT32, rows, columns)
     tiles, count = [plain], dims.estimate(rows)
-    if pairing_pays(target) and dims.upper_bound(rows) >= _FEWEST_PAIRED_ROWS:
+    if may_pair(target, rows, depth * columns):
         tiles.append(choose_tile(target, FLOAT32, rows, columns, paired=True))
-    rounds = may_round and target.precision == "fast" and depth <= _DEEPEST_IN_SHORTS
-    if rounds and Dot.WORDS.is_available(target):
+    if may_round and takes_shorts(target, depth):
         tiles.append(choose_tile(target, INT32, rows, columns, Dot.WORDS))
 
     def cycles(tile: Tile) -> float:

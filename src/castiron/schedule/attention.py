@@ -3,18 +3,21 @@
 from dataclasses import dataclass, replace
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT32
+from castiron.base.dtypes import FLOAT32, INT32
 from castiron.codegen import Target
+from castiron.codegen.dot import Dot
 from castiron.ir import Region, Value, dims
 from castiron.ir import primitives as p
 from castiron.ir.patterns import is_reduction, less_its_maximum, operands, plain, unstretched
 from castiron.ir.rewriting import Uses, rewrite
 from castiron.kernels.attention import Attention, Step
 from castiron.kernels.tile import choose_tile
+from castiron.schedule.arithmetic_choice import takes_shorts
 from castiron.schedule.layout import contiguous
 from castiron.schedule.products import by_rows
 
 _MOST_STEPS = 8
+_SHALLOWEST_ROUNDED = 48  # With fewer steps, rounding costs more than it saves.
 _FEWEST_ROWS = 4  # Fewer do not repay turning the keys over.
 
 
@@ -135,7 +138,14 @@ def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) 
     stretch = ir.builder().stretch
 
     def kernel() -> Value:
-        tiles = (choose_tile(target, FLOAT32, 24, n) for n in (dims.estimate(shape[-1]), sizes[1]))
+        rounds = dims.lower_bound(sizes[0]) >= _SHALLOWEST_ROUNDED and takes_shorts(
+            target, sizes[0]
+        )
+        dtype, dot = (INT32, Dot.WORDS) if rounds else (FLOAT32, None)
+        tiles = (
+            choose_tile(target, dtype, 24, dims.estimate(shape[-1]), dot),
+            choose_tile(target, FLOAT32, 24, sizes[1]),
+        )
         keys = ir.move_axis(turned_keys, -1, -2)
         own = (
             _reshaped(values, (*batch, shape[-1], sizes[1]))
