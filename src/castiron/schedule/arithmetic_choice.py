@@ -34,7 +34,8 @@ def choose_arithmetic(
 ) -> tuple[Tile, float]:
     """The best tile, and the cycles that it takes. Any but a plain one needs balanced sides."""
     plain = choose_tile(target, FLOAT32, rows, columns)
-    tiles, count = [plain], dims.estimate(rows)
+    # A guess at sizes that were divided by strides, as with audio, can come out far too small.
+    tiles, count = [plain], min(max(dims.estimate(rows), dims.TYPICAL_SIZE), dims.upper_bound(rows))
     if may_pair(target, rows, depth * columns):
         tiles.append(choose_tile(target, FLOAT32, rows, columns, paired=True))
     if may_round and takes_shorts(target, depth):
