@@ -39,6 +39,7 @@ SETTINGS = {
     (product, "_MOST_ROWS"): [64, 512],
     (product, "_WANTED_TASKS"): [8, 128],
     (winograd, "_MOST_PATCHES"): [24, 128],
+    (winograd, "_FEWEST_TASKS"): [1, 16],
     (winograd, "_SMALL_BLOCK_BYTES"): [2**16, 2**18],
 }
 

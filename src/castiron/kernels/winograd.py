@@ -35,6 +35,7 @@ from castiron.kernels.winograd_transforms import Transform
 
 _FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fetching the weights.
 _SMALL_BLOCK_BYTES = 2**17
+_FEWEST_TASKS = 4
 
 
 def transform_weights(weights: Array, op: "Winograd") -> Array:
@@ -115,7 +116,8 @@ class _WinogradKernel:
             fitting = min(room, _SMALL_BLOCK_BYTES) // patch_bytes
         most_tiles = max(min(fitting, _MOST_PATCHES) // tile.rows, 1)
         tiles = dims.ceildiv(self.patches, tile.rows)
-        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), 1)
+        for_balance = dims.ceildiv(_FEWEST_TASKS, self.packed.shape[0])
+        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), for_balance)
         self.block_patches = dims.clamp(dims.ceildiv(tiles, wanted), 1, most_tiles) * tile.rows
         # Odd numbers of vectors as strides spread the points over all the sets of the cache.
         self.point_stride, self.plane_stride = (
