@@ -94,3 +94,13 @@ def test_cache_is_shown_and_cleared(difference):
     castiron(*difference, "--input", "b=b.pb")
     assert json.loads(castiron("cache", "--json"))["entries"] == 2
     assert "0 entries" in castiron("cache", "--clear")
+
+
+def test_verify_names_the_first_node_that_differs(tmp_path):
+    assert "They agree" in castiron("verify", DIGITS)
+    text = """(float[n] x) => (y) { a = Add(x, w) b = Neg(a) r = RandomUniformLike(b)
+        c = Add(r, a) y = Tanh(c) }"""
+    model, path = parse(text, w=np.ones((300, 1), "float32")), tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True)
+    first = json.loads(castiron("verify", path, "--json", status=1))["first"]
+    assert (first["node"], first["tensor"]) == ("node for 'r' (RandomUniformLike)", "r")

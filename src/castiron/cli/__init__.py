@@ -15,6 +15,7 @@ from castiron.cli import (
     precompile,
     run,
     translate,
+    verify,
 )
 
 
@@ -25,6 +26,7 @@ from castiron.cli import (
         translate.translate,
         measure.bench,
         measure.profile,
+        verify.verify,
         examine.inspect,
         examine.show_cache,
         precompile.precompile,

@@ -23,13 +23,18 @@ def runner_for(engine: str, model: str | Source, variant: Variant, feed: Feed, t
     return partial(Model(source, variant, threads, cache=True).run, feed)
 
 
-def _onnxruntime(path: str, feed: Feed, threads: int) -> Run:
+def onnxruntime_runner(model: str | bytes, feed: Feed, threads: int, folder: str = "") -> Run:
+    """A model in bytes finds its external data in `folder`."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    if folder:
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", folder
+        )
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return partial(session.run, None, feed)
 
 
@@ -51,7 +56,7 @@ def _openvino(path: str, feed: Feed, threads: int, *, pinned: bool) -> Run:
 
 
 ENGINES: dict[str, Callable[[str, Feed, int], Run]] = {
-    "onnxruntime": _onnxruntime,
+    "onnxruntime": onnxruntime_runner,
     "openvino": partial(_openvino, pinned=False),
     "openvino pinned": partial(_openvino, pinned=True),
 }
