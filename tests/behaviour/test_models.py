@@ -48,8 +48,7 @@ REFERENCES = {
 }
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
-def test_model(path, caplog):
+def read_case(path):
     text, random = path.read_text("utf-8"), Random()
     names = {"array": np.array, "zeros": np.zeros, "nan": np.nan, "inf": np.inf}
     names |= {"normal": random.normal, "integers": random.integers}
@@ -57,7 +56,12 @@ def test_model(path, caplog):
         [eval(line, names) for line in re.findall(f"^# {kind}: (.*)", text, re.MULTILINE)]
         for kind in ("weights", "feed")
     )
-    model = parse(text, **next(iter(weights), {}))
+    return parse(text, **next(iter(weights), {})), feeds
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_model(path, caplog):
+    model, feeds = read_case(path)
     caplog.set_level(logging.INFO, "castiron")
     ours, reference = castiron.compile(model), REFERENCES.get(path.stem, by_onnxruntime)
     assert feeds

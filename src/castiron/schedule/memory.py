@@ -67,8 +67,7 @@ def plan_memory(program: Program, earlier: Weights | None = None) -> MemoryPlan:
     dynamic: dict[Buffer, _Life] = {}
     for buffer, life in lives.items():
         if buffer.data is None and buffer.input is None and buffer.output is None:
-            fixed = dims.static(life.sizes) and not buffer.carried
-            (static if fixed else dynamic)[buffer] = life
+            (static if _fits_arena(buffer, life) else dynamic)[buffer] = life
     constants = {buffer: buffer.data for buffer in lives if buffer.data is not None}
     slots = {buffer: number for number, (buffer, _) in enumerate(program.outputs)}
     arena_slot, scratch_slot, first_shared = range(len(slots), len(slots) + 3)
@@ -76,6 +75,10 @@ def plan_memory(program: Program, earlier: Weights | None = None) -> MemoryPlan:
     slot_count = max([scratch_slot, *slots.values()]) + 1
     packed, arena = _pack_weights(constants, earlier), _plan_arena(static)
     return MemoryPlan(*packed, *arena, slot_count, slots, arena_slot, scratch_slot)
+
+
+def _fits_arena(buffer: Buffer, life: _Life) -> bool:
+    return bool(dims.static(life.sizes)) and not buffer.carried
 
 
 def _buffers(step: Step) -> Iterator[Buffer]:

@@ -1,0 +1,1 @@
+"""Random graphs and damaged files, each tried in a process of its own. See CONTRIBUTING.md."""
