@@ -50,8 +50,10 @@ class Case:
         return replace(self, steps=tuple(steps), outputs=tuple(outputs))
 
     def smaller(self):
-        for step in self.steps:
-            yield from (self.needed_for([x]) for x in step.outputs if (x,) != self.outputs)
+        size = len(self.steps), len(self.outputs)
+        for name in (name for step in self.steps for name in step.outputs):
+            if (len((other := self.needed_for([name])).steps), 1) < size:
+                yield other
         for step in reversed(self.steps[:-1]):  # Its results become inputs.
             others = replace(self, steps=tuple(x for x in self.steps if x is not step))
             if not set(step.outputs) & set(self.outputs):

@@ -202,7 +202,10 @@ class Graph:
         count, going, still, new, kept = (self._fresh("t") for _ in range(5))
         trips = self.constant(self.pick(1, 2, 3))
         scanned = self.pick(*(name for name, y in tensors.items() if y.dtype.kind == "f"))
-        ends = f"{still} = Identity({going}) {new} = Identity({self._like(start, tensors)})"
+        following = self._like(start, tensors)
+        if [y.shape for y in tensors[following].arrays] != [y.shape for y in start.arrays]:
+            scanned = count  # What is scanned must keep its shape.
+        ends = f"{still} = Identity({going}) {new} = Identity({following})"
         head = f"g (int64 {count}, bool {going}, {carried}) => ({still}, {new}, {kept})"
         body = f"{head} {{ {text} {ends} {kept} = Identity({scanned}) }}"
         return nodes.Call(f'Loop({trips}, "", {x}) <body = {body}>', outputs=2, exact=False)

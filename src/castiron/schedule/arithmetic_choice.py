@@ -9,6 +9,8 @@ from castiron.kernels.tuned import cheapest
 
 # Measured on Zen 5, for balancing one row: finding it, and each vector copied in or scaled back.
 _CYCLES_PER_ROW, _CYCLES_PER_INPUT, _CYCLES_PER_OUTPUT = 40, 8, 4
+# A paired tile is narrow, and short pieces of rows that are a page apart are not prefetched.
+_CYCLES_PER_FAR_OUTPUT, _PAGE = 16, 4096
 _FEWEST_PAIRED_ROWS = 8
 _DEEPEST_IN_SHORTS = 2**14  # The error grows with the root of the depth, to 6e-4 at this one.
 
@@ -42,7 +44,9 @@ def choose_arithmetic(
         tiles.append(choose_tile(target, INT32, rows, columns, Dot.WORDS))
 
     def cycles(tile: Tile) -> float:
-        vectors = (_CYCLES_PER_INPUT * depth + _CYCLES_PER_OUTPUT * columns) / tile.lanes
+        far = tile.paired and columns * FLOAT32.itemsize >= _PAGE
+        per_output = _CYCLES_PER_FAR_OUTPUT if far else _CYCLES_PER_OUTPUT
+        vectors = (_CYCLES_PER_INPUT * depth + per_output * columns) / tile.lanes
         balancing = 0 if tile is plain else count * (_CYCLES_PER_ROW + vectors)
         return tile.cycles(count, columns) * depth / tile.elements_per_step + balancing
 

@@ -25,6 +25,7 @@ from castiron.schedule.arithmetic_choice import choose_arithmetic
 _BYTES_PER_CYCLE = 6
 _CYCLES_PER_POINT = 3.5
 _CYCLES_PER_ROW, _CYCLES_PER_PATCH = 4, 40  # For calling the tile, and for finding a patch.
+_CYCLES_PER_PIXEL = 8  # For finding and finishing a row of the plain product.
 _MOST_SEGMENTS = 8
 
 
@@ -42,6 +43,7 @@ def choose_winograd(
 
     pixels = batch * dims.estimate(dims.product(op.positions))
     tile, direct = choose_arithmetic(target, pixels, math.prod(taps) * depth, filters)
+    direct += pixels * _CYCLES_PER_PIXEL
     costs: dict[winograd.Winograd | None, float] = {
         None: 0.93 * max(direct, streaming(math.prod(taps) / tile.elements_per_step))
     }
