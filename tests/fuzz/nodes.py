@@ -139,7 +139,9 @@ def views(g, x, other, shape):
     yield lambda: Call(f"{pick('Unsqueeze', 'Squeeze')}({x}, {c([axis])})")
     yield lambda: Call(f"Slice({x}, {', '.join(c([n]) for n in cut)})")
     yield lambda: Call(f"Split<axis = {axis}, num_outputs = 2>({x})", 2)
-    yield lambda: Call(f"Concat<axis = {axis}>({x}, {pick(x, other)})")
+    # ONNX Runtime would let an empty operand have any shape.
+    joined = pick(x, other) if all(y.size for z in (x, other) for y in g.tensors[z].arrays) else x
+    yield lambda: Call(f"Concat<axis = {axis}>({x}, {joined})")
     yield lambda: Call(f'Pad<mode = "{border}">({x}, {c([pick(0, 0, 1) for _ in shape * 2])})')
     yield lambda: Call(f"Tile({x}, {c([pick(1, 1, 2) for _ in shape])})")
     yield lambda: Call(f"Expand({x}, {c([pick(1, 3) if n == 1 else 1 for n in shape])})")

@@ -140,3 +140,7 @@ def test_packed_formats(name):
         None, {"x": payload}
     )
     assert_same(run(body, {"x": payload}, opset=29), expected, 0, 0)
+
+
+def test_a_slope_may_stretch_its_input_as_in_onnx_runtime():
+    check("y = PRelu(x, s)", {"x": R.normal((3, 1)), "s": R.normal((2, 1, 5))})

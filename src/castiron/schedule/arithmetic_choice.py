@@ -11,19 +11,18 @@ from castiron.kernels.tuned import cheapest
 _CYCLES_PER_ROW, _CYCLES_PER_INPUT, _CYCLES_PER_OUTPUT = 40, 8, 4
 # A paired tile is narrow, and short pieces of rows that are a page apart are not prefetched.
 _CYCLES_PER_FAR_OUTPUT, _PAGE = 16, 4096
-_FEWEST_PAIRED_ROWS = 8
+_FEWEST_PAIRED_ROWS, _SHALLOWEST_PAIRED = 8, 96
 _DEEPEST_IN_SHORTS = 2**14  # The error grows with the root of the depth, to 6e-4 at this one.
 
 
-def may_pair(target: Target, rows: Dim, weights: int) -> bool:
+def may_pair(target: Target, rows: Dim, depth: int, columns: int) -> bool:
     # With 16 registers, the tile is too small: it gained only 15% where 32 gain 45%.
     suits_cpu = target.has_spare_adders and target.vector_registers > 16
     # A lone dynamic batch is often 1. Pairing then only costs, unless memory is the limit anyway.
     often_few = not isinstance(rows, int) and dims.estimate(rows) <= dims.TYPICAL_SIZE
-    cached = weights * FLOAT32.itemsize <= target.private_cache_bytes // 2
-    return (
-        suits_cpu and dims.upper_bound(rows) >= _FEWEST_PAIRED_ROWS and not (often_few and cached)
-    )
+    cached = depth * columns * FLOAT32.itemsize <= target.private_cache_bytes // 2
+    large = dims.upper_bound(rows) >= _FEWEST_PAIRED_ROWS and depth >= _SHALLOWEST_PAIRED
+    return suits_cpu and large and not (often_few and cached)
 
 
 def takes_shorts(target: Target, depth: Dim) -> bool:
@@ -38,7 +37,7 @@ def choose_arithmetic(
     plain = choose_tile(target, FLOAT32, rows, columns)
     # A guess at sizes that were divided by strides, as with audio, can come out far too small.
     tiles, count = [plain], min(max(dims.estimate(rows), dims.TYPICAL_SIZE), dims.upper_bound(rows))
-    if may_pair(target, rows, depth * columns):
+    if may_pair(target, rows, depth, columns):
         tiles.append(choose_tile(target, FLOAT32, rows, columns, paired=True))
     if may_round and takes_shorts(target, depth):
         tiles.append(choose_tile(target, INT32, rows, columns, Dot.WORDS))

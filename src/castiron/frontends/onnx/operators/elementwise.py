@@ -128,7 +128,7 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
 def parametric_relu(x: Value, slope: Value, *, site: Site) -> Value:
     if site.opset < 7 and slope.rank == 1 and x.rank > 1:  # Then it had one slope for each channel.
         slope = ir.along(slope, 1, x.rank)
-    return activations.leaky_relu(x, ir.broadcast(slope, x.shape))
+    return activations.leaky_relu(*ir.broadcast_together(x, slope))
 
 
 @lowers("ThresholdedRelu")
