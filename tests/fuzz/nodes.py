@@ -23,6 +23,11 @@ ordering = partial(Call, takes_nan=False)
 deciding = partial(Call, decides=True, takes_nan=False)
 
 
+def _is_filled(graph, x):
+    """For some operators, the specification leaves open what an empty tensor gives."""
+    return all(y.size for y in graph.tensors[x].arrays)
+
+
 def random_call(graph, x):
     tensor = graph.tensors[x]
     alike = [name for name, y in graph.tensors.items() if y.dtype == tensor.dtype]
@@ -33,8 +38,15 @@ def random_call(graph, x):
         families += [integers] * 2
     elif tensor.dtype == "float32":
         families += [arithmetic] * 2 + [reductions, products] * bool(tensor.shape)
-        families += [images] * 2 * (len(tensor.shape) in (3, 4) and 0 < tensor.shape[1] < 300)
-        families += [sequences] * (len(tensor.shape) == 3)
+        families += (
+            [images]
+            * 2
+            * (
+                len(tensor.shape) in (3, 4)
+                and all(0 not in y.shape[1:] and y.shape[1] < 300 for y in tensor.arrays)
+            )
+        )
+        families += [sequences] * (len(tensor.shape) == 3 and _is_filled(graph, x))
     family = graph.pick(*families)
     return graph.pick(*family(graph, x, graph.pick(*alike), tensor.shape))()
 
@@ -140,7 +152,7 @@ def views(g, x, other, shape):
     yield lambda: Call(f"Slice({x}, {', '.join(c([n]) for n in cut)})")
     yield lambda: Call(f"Split<axis = {axis}, num_outputs = 2>({x})", 2)
     # ONNX Runtime would let an empty operand have any shape.
-    joined = pick(x, other) if all(y.size for z in (x, other) for y in g.tensors[z].arrays) else x
+    joined = pick(x, other) if _is_filled(g, x) and _is_filled(g, other) else x
     yield lambda: Call(f"Concat<axis = {axis}>({x}, {joined})")
     yield lambda: Call(f'Pad<mode = "{border}">({x}, {c([pick(0, 0, 1) for _ in shape * 2])})')
     yield lambda: Call(f"Tile({x}, {c([pick(1, 1, 2) for _ in shape])})")
@@ -181,7 +193,8 @@ def reductions(g, x, other, shape):
     axes = g.random.generator.permutation(len(shape))[: pick(1, 2)]
     rest = f"<keepdims = {pick(0, 1, 1)}>({x}, {c(axes)})"
     yield lambda: rounded(f"Reduce{pick('Sum', 'SumSquare', 'L1', 'L2')}{rest}")
-    yield lambda: rounded(f"Reduce{pick('Mean', 'LogSumExp')}{rest}", takes_nan=False)
+    if _is_filled(g, x):
+        yield lambda: rounded(f"Reduce{pick('Mean', 'LogSumExp')}{rest}", takes_nan=False)
     yield lambda: ordering(f"Reduce{pick('Max', 'Min')}{rest}")
     yield lambda: deciding(
         f"Arg{pick('Max', 'Min')}<axis = {axis}, select_last_index = {pick(0, 1)}>({x})"
@@ -213,13 +226,14 @@ def products(g, x, other, shape):
     yield lambda: rounded(
         f"Gemm<transB = 1, alpha = {scale}>({x}, {g.normal(width, depth)}, {g.normal(width)})"
     )
-    yield lambda: rounded(f'Einsum<equation = "...i,...i->...">({x}, {other})')
+    yield lambda: rounded(f'Einsum<equation = "...i,...i->...">({x}, {other})', takes_nan=False)
     yield attention
 
 
 def images(g, x, other, shape):
     pick, (_, channels, *sizes), filters = g.pick, shape, g.pick(1, 4, 16, 24, 70)
-    taps = [max(min(pick(1, 2, 3, 3, 5), n), 1) for n in sizes]
+    least = np.min([y.shape[2:] for y in g.tensors[x].arrays], 0).tolist()
+    taps = [min(pick(1, 2, 3, 3, 5), n) for n in least]
     strides = f"strides = {[pick(1, 1, 2)] * len(sizes)}"
     windows = f"{strides}, pads = {[pick(0, n // 2) for n in taps * 2]}"
     gaps, group = f"dilations = {[pick(1, 1, 2)] * len(sizes)}", pick(1, 1, 2, 4)
@@ -266,6 +280,5 @@ def sequences(g, x, other, shape):
     direction, count = g.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     w, r = (g.normal(count, gates * hidden, n, scale=0.2) for n in (shape[-1], hidden))
     options = f'hidden_size = {hidden}, direction = "{direction}"'
-    if all(y.size for y in g.tensors[x].arrays):  # ONNX Runtime would abort.
-        yield lambda: rounded(f"{kind}<{options}>({x}, {w}, {r})", 2, takes_nan=False)
+    yield lambda: rounded(f"{kind}<{options}>({x}, {w}, {r})", 2, takes_nan=False)
     yield lambda: rounded(f"DFT({x})", takes_nan=False)

@@ -144,3 +144,8 @@ def test_packed_formats(name):
 
 def test_a_slope_may_stretch_its_input_as_in_onnx_runtime():
     check("y = PRelu(x, s)", {"x": R.normal((3, 1)), "s": R.normal((2, 1, 5))})
+
+
+def test_arithmetic_on_a_padded_shape():
+    body = "s = Shape(x) p = Pad(s, pads) y = Mod(p, three)"
+    check(body, {"x": R.normal((4, 5))}, pads=[0, 1], three=3)
