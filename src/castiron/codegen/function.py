@@ -13,8 +13,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from castiron.base.abi import ALIGNMENT
 from castiron.base.dtypes import BOOL, INT32, INT64, UINT8, DType, is_integer
 from castiron.codegen.indices import Indices
@@ -148,10 +146,9 @@ class Function:
     def first_lanes(self, count: Val | Dim, lanes: int) -> Val:
         """A mask of the lanes below `count`, which is not negative."""
         count = self.number(count).min(lanes)
-        if {"avx512bw", "bmi2"} <= self.target.features and 8 <= lanes <= 64:
+        if self.target.has_bit_masks and 8 <= lanes <= 64:
             ones = self.call_pure("llvm.x86.bmi.bzhi.64", INT64, 1, self.constant(-1), count)
-            bits = ones.cast(np.dtype(f"i{lanes // 8}"))
-            return self.pure(BOOL, lanes, f"bitcast {bits} to {type_text(BOOL, lanes)}", bits)
+            return ones.to_mask(lanes)
         return self.vector(range(lanes), INT32) < count.cast(INT32)
 
     def variable(self, initial: Val | Dim) -> Variable:

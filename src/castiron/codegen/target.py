@@ -47,6 +47,11 @@ class Target:
         return self.vector_bytes == 64
 
     @property
+    def has_bit_masks(self) -> bool:
+        """Whether masks are best worked out as integers, with a bit for each lane."""
+        return {"avx512bw", "bmi2"} <= self.features
+
+    @property
     def has_fma(self) -> bool:
         return not self.is_x86 or "fma" in self.features
 

@@ -257,6 +257,11 @@ class Val(Operand):
         text = f"shufflevector {self}, {other}, {self.fn.vector(picks, INT32)}"
         return self.fn.pure(self.dtype, len(picks), text, self, other)
 
+    def pieces(self, lanes: int) -> list[Val]:
+        if self.lanes <= lanes:
+            return [self]
+        return [self.shuffle(range(at, at + lanes)) for at in range(0, self.lanes, lanes)]
+
     def by_pieces(self, lanes: int, apply: Callable[..., Val], *others: Val) -> Val:
         """For an instruction that takes only vectors of `lanes`."""
         if self.lanes <= lanes:
@@ -274,6 +279,16 @@ class Val(Operand):
         while (half := value.lanes // 2) > 0:
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value
+
+    def to_mask(self, lanes: int) -> Val:
+        """The low bits of an integer, as 8 to 64 lanes."""
+        bits = self.cast(np.dtype(f"i{lanes // 8}"))
+        return self.fn.pure(BOOL, lanes, f"bitcast {bits} to {type_text(BOOL, lanes)}", bits)
+
+    def to_bits(self) -> Val:
+        """The inverse of `to_mask`."""
+        dtype = np.dtype(f"u{self.lanes // 8}")
+        return self.fn.pure(dtype, 1, f"bitcast {self} to {type_text(dtype)}", self).cast(INT64)
 
     def any(self) -> Val:
         if self.lanes == 1:

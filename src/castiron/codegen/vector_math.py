@@ -200,10 +200,12 @@ def _remainder(a: Val, b: Val) -> Val:
 
 def _keeping_nan(pick: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
     def apply(a: Val, b: Val) -> Val:
-        if a.literal is not None:
+        if a.literal is not None or (b.literal is None and a.lanes < b.lanes):
             a, b = b, a
         if not is_float(a.dtype) or (b.literal is not None and not math.isnan(b.literal)):
             return pick(a, b)
+        if b.lanes < a.lanes:  # Choosing by a scalar would become a branch.
+            return pick(a, b) + b.is_nan().select(b, -0.0)
         return b.is_nan().select(b, pick(a, b))
 
     return apply

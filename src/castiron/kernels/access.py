@@ -1,9 +1,10 @@
 """Loads and stores at symbolic offsets, by the cheapest way that the lanes' spacing allows."""
 
-from castiron.base.dtypes import BOOL
+from castiron.base.dtypes import BOOL, INT64
 from castiron.codegen import Function, Pointer, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim
+from castiron.kernels.terms import Load
 
 LONGEST_SHUFFLED_STEP = 4
 
@@ -20,7 +21,18 @@ def _spread(fn: Function, mask: Val | None, lanes: int, step: int) -> Val:
     wanted = [i % step == 0 and i < lanes * step for i in range(count)]
     if mask is None:
         return fn.vector(wanted, BOOL)
+    if fn.target.has_bit_masks and lanes >= 8 and count <= 64:
+        pattern = fn.constant(sum(1 << i for i, on in enumerate(wanted) if on))
+        return fn.call_pure("llvm.x86.bmi.pdep.64", INT64, 1, mask.to_bits(), pattern).to_mask(
+            count
+        )
     return mask.shuffle([min(i // step, lanes - 1) for i in range(count)]) & fn.vector(wanted, BOOL)
+
+
+def is_masked(fn: Function, term: Load) -> bool:
+    """Whether a load is one masked move, which is safe and cheap even with all lanes off."""
+    spacing = fn.indices.spacing(term.offset) if fn.indices.varying(term.offset) else None
+    return bool(spacing and spacing[1] in (1, 2) and fn.target.has_mask_registers)
 
 
 def load(fn: Function, base: Pointer, offset: Dim, mask: Val | None) -> Val:

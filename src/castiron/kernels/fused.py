@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from castiron.codegen import Val
 from castiron.ir import dims
@@ -12,6 +13,7 @@ from castiron.kernels import access
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch, Strided
 from castiron.kernels.nest import Axis, BlockedAxis, Nest, Range
+from castiron.kernels.rows import RowBlocks, has_rows
 from castiron.kernels.terms import Load, Reader, Reduction, Term
 from castiron.kernels.transpose import store_transposed
 
@@ -31,14 +33,25 @@ def emit_loops(
     sixteenths = math.ceil(16 * nest.cycles_per_element / dims.estimate(reduced))
     cycles = value.size * reduced * sixteenths // 16
 
+    blocks = RowBlocks(k, nest, root) if has_rows(nest) else None
+
+    def loop(axes: list[Axis], parts: dict[Axis, Range]) -> None:
+        if blocks is None:
+            Evaluator(k).loop(axes, root, write, parts)
+        else:
+            run = partial(blocks.run, consume=write, part=parts.get(blocks.across))
+            Evaluator(k).within(axes[: -len(blocks.axes)], root, run, parts, blocks.axes)
+
     shared = nest.axes[: len(nest.axes) - nest.row_axes]
     if not shared or dims.upper_bound(cycles) <= _CYCLES_PER_TASK:
-        Evaluator(k).loop(nest.axes, root, write)
+        loop(nest.axes, {})
         return k.finish("loops", tasks=1, cycles=0)
 
     # A task has one index on each outer axis, a piece of the next, and the whole of the rest.
     split, piece = _choose_split(nest, len(shared))
     outer, inner = nest.axes[:split], nest.axes[split:]
+    if blocks and inner[0] is blocks.across:
+        piece = blocks.height
     grid: list[Dim] = [*(axis.steps for axis in outer), dims.ceildiv(inner[0].steps, piece)]
     with k.over(dims.product(grid), k.first_task, k.end_task) as task:
         *positions, start = delinearize(task, grid)
@@ -49,7 +62,7 @@ def emit_loops(
                 k.indices.bind(axis.counter, k.number(position))
             else:
                 parts[axis], inner = (position, position + 1), [axis, *inner]
-        Evaluator(k).loop(inner, root, write, parts)
+        loop(inner, parts)
     return k.finish("loops", tasks=dims.product(grid), cycles=cycles)
 
 
@@ -76,7 +89,7 @@ def _reduced_elements(root: Term, nest: Nest) -> Dim:
     return dims.maximum(sizes[0], 1) if sizes else 1
 
 
-def _choose_split(nest: Nest, candidates: int) -> tuple[int, int]:
+def _choose_split(nest: Nest, candidates: int) -> tuple[int, Dim]:
     """The innermost axis that holds enough work for a task, and how many of its steps do."""
     cycles = nest.cycles_per_element * nest.lanes ** (1 + isinstance(nest.axes[-1], BlockedAxis))
     for position in reversed(range(len(nest.axes))):

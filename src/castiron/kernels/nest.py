@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from castiron.base.dtypes import FLOAT32, DType
+from castiron.base.dtypes import FLOAT32, INT8, UINT8, DType
 from castiron.codegen import Function, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
@@ -210,7 +210,7 @@ def _widening(fn: Function, terms: Sequence[Term], run: _Run, lanes: int, accumu
     dense = all(
         isinstance(t, Compute | Reduction)
         or t in rows
-        or (isinstance(t, Load) and dims.coefficient(t.offset, run.innermost) == 1)
+        or (isinstance(t, Load) and _runs_along(t.offset, run.innermost))
         for t in terms
     )
     if not (terms and dense and len(terms) < _MOST_WIDENED_TERMS):
@@ -223,10 +223,20 @@ def _widening(fn: Function, terms: Sequence[Term], run: _Run, lanes: int, accumu
         if isinstance(run.extent, int)
         else dims.estimate(run.extent) > 64 * lanes
     )
-    if chained and long:
-        return fn.target.vector_registers // 8
     widest = max(t.dtype.itemsize for t in terms)
+    # Bytes are stored fastest by whole registers.
+    narrows = widest == FLOAT32.itemsize and any(
+        isinstance(t, Compute) and t.dtype in (INT8, UINT8) for t in terms
+    )
+    if (chained or narrows) and long:
+        return fn.target.vector_registers // 8
     return max(_lanes(fn, run.extent, np.dtype(f"u{widest}")) // lanes, 1)
+
+
+def _runs_along(offset: Dim, symbol: Symbol) -> bool:
+    """Whether it takes single steps, unless a broadcast turns out to hold it still."""
+    step = dims.coefficient(offset, symbol)
+    return step is not None and dims.lower_bound(step) >= 0 and dims.upper_bound(step) == 1
 
 
 def _is_dense(destination: Term, outer: _Run, inner: _Run) -> bool:

@@ -1,4 +1,4 @@
-"""Stable sorting: by a pass for each of a few, by a heap for a few of many, or else by radix."""
+"""Stable sorting, in the way that suits the length of a row and how much of it is wanted."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,6 +18,7 @@ from castiron.kernels.sequential import each_task, generates
 from castiron.kernels.terms import Reader
 
 _DIGIT_BITS = 8
+_MOST_RANKED = 6
 _FEWEST_FOR_RADIX, _SHARE_FOR_RADIX = 48, 32
 _MOST_COMPARED_BY_PASSES = 2**13  # On short rows, a heap's branches are all mispredicted.
 
@@ -31,6 +32,11 @@ def _sort_key(x: Val) -> Val:
         return x.cast(INT64) ^ dims.INT64_MIN if x.dtype == UINT64 else x.cast(INT64)
     magnitude = x.intrinsic("fabs").bitcast(np.dtype(f"i{x.dtype.itemsize}")).cast(INT64)
     return x.is_nan().select(dims.INT64_MAX, (x < 0).select(-magnitude, magnitude))
+
+
+def _precedes(a: tuple[Val, Val], b: tuple[Val, Val]) -> Val:
+    """Of two (key, position) pairs."""
+    return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
 
 
 class _Heap:
@@ -47,17 +53,13 @@ class _Heap:
 
     def sink(self, entry: tuple[Val, Val], start: Val | int, size: Val) -> None:
         """Replace the entry at `start`, and restore the order below it."""
-
-        def precedes(a: tuple[Val, Val], b: tuple[Val, Val]) -> Val:
-            return (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
-
         hole = self.k.variable(start)
         with self.k.repeat() as leave_if:
             left = hole.get() * 2 + 1
             leave_if(left >= size)
             right = (left + 1).min(size - 1)
-            child = precedes(self.at(left), self.at(right)).select(right, left)
-            leave_if(precedes(self.at(child), entry))
+            child = _precedes(self.at(left), self.at(right)).select(right, left)
+            leave_if(_precedes(self.at(child), entry))
             self.put(hole.get(), self.at(child))
             hole.set(child)
         self.put(hole.get(), entry)
@@ -77,15 +79,30 @@ def argsort(
             return ~key if op.descending else key
 
         order = k.pointer(out.start) + out.offset((*row, 0))
-        by_passes, by_digits, by_heap = (
+        by_ranks, by_passes, by_digits, by_heap = (
             partial(way, k, keys, length, count, order)
-            for way in (_by_passes, _by_digits, _by_heap)
+            for way in (_by_ranks, _by_passes, _by_digits, _by_heap)
         )
         few = dims.at_most(length * count, _MOST_COMPARED_BY_PASSES)
-        k.either(few, by_passes, lambda: k.either(many, by_digits, by_heap))
+        longer = partial(k.either, few, by_passes, partial(k.either, many, by_digits, by_heap))
+        k.either(dims.at_most(length, _MOST_RANKED), by_ranks, longer)
     return k.finish(
         "argsort", tasks=dims.product(rows), cycles=x.size + 50 * dims.product(rows) * count
     )
+
+
+def _by_ranks(k: Kernel, keys: _Keys, length: Dim, count: Dim, order: Pointer) -> None:
+    """A key's place is the number of those that go before it."""
+    copies, places = k.stack(_MOST_RANKED, INT64), k.stack(_MOST_RANKED, INT64)
+    with k.over(length) as at:
+        copies[at] = keys(at, None)
+    with k.loop(length) as i:
+        rank = k.variable(0)
+        with k.loop(length) as j:
+            rank.add(_precedes((copies[j], j), (copies[i], i)).cast(INT64))
+        places[rank.get()] = i
+    with k.loop(count) as place:
+        order[place] = places[place]
 
 
 def _by_passes(k: Kernel, keys: _Keys, length: Dim, count: Dim, order: Pointer) -> None:

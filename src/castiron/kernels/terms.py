@@ -36,6 +36,10 @@ class Term:
         own = frozenset(dims.symbols_of(self.own_dims()))
         return own.union(*(part.symbols for part in self.parts()))
 
+    def size(self) -> int:
+        """Ordered by this, each term follows those that it needs, as a variance does its mean."""
+        return len(list(self.walk()))
+
     def walk(self, *, into_reductions: bool = True) -> Iterator[Term]:
         """This term and all below it, each once."""
         seen, pending = {self}, [self]
@@ -72,6 +76,11 @@ class Load(Term):
 
     def own_dims(self) -> Shape:
         return (self.offset,)
+
+
+@dataclass(eq=False)
+class Scalar(Load):
+    """The only element of a tensor, which is safe to read before any loop."""
 
 
 @dataclass(eq=False)
@@ -182,7 +191,8 @@ class Reader:
         if (number := as_literal(value)) is not None:
             return Literal(value.dtype, number)
         if stored := self._storage(value):
-            return Load(value.dtype, stored.start, stored.offset(index))
+            kind = Scalar if value.size == 1 else Load
+            return kind(value.dtype, stored.start, stored.offset(index))
         assert value.node is not None
         dtype, operands = value.dtype, value.operands
         match op := value.node.op:

@@ -64,11 +64,18 @@ def quantise(x: Value, scale: Value, zero: Value | None, dtype: DType = UINT8) -
     return round_to(x / convert(scale, x.dtype), zero, dtype if zero is None else zero.dtype)
 
 
+def _range_with_zero(x: Value) -> tuple[Value, Value]:
+    """Both ends come from one kernel, so that each row is fetched from memory once."""
+    rows = x if x.rank else ir.flatten(x)
+    signed = ir.unsqueeze(rows, -2) * ir.constant([[-1], [1]], x.dtype)
+    by_row = ir.reduce("max", signed, [-1], keepdims=False)
+    ends = ir.maximum(ir.reduce("max", by_row, range(rows.rank - 1), keepdims=False), 0)
+    return -ir.pick(ends, 0, 0), ir.pick(ends, 0, 1)
+
+
 def quantise_dynamically(x: Value) -> tuple[Value, Value, Value]:
     """`x` as uint8 over its own range, and the scale and zero point for that."""
-    axes = range(x.rank)
-    low = ir.minimum(ir.reduce("min", x, axes, keepdims=False), 0)
-    high = ir.maximum(ir.reduce("max", x, axes, keepdims=False), 0)
+    low, high = _range_with_zero(x)
     scale = ir.where(ir.equal(low, high), 1, (high - low) / 255)
     zero = round_to(-low / scale, None, UINT8)
     return quantise(x, scale, zero), scale, zero

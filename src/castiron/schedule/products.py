@@ -21,6 +21,7 @@ from castiron.schedule.balancing import balance
 from castiron.schedule.layout import contiguous
 
 _ROWS_THAT_REPAY_PACKING = 3
+_FEWEST_WORTH_A_BRANCH = 2**16  # Elements on the right. A branch leaves a product no epilogue.
 _ROWS_THAT_HIDE_MEMORY = 32
 _FEWEST_NARROWED = 2**16
 
@@ -33,10 +34,15 @@ def by_rows(lhs: Value, rhs: Value) -> Value:
 
 def matmul(lhs: Value, rhs: Value, target: Target) -> Value:
     rows = dims.product(lhs.shape[rhs.rank - 2 : -1])
-    packs_now = ir.known_data(rhs) is not None
-    if rhs.shape[-1] == 1 or (dims.upper_bound(rows) < _ROWS_THAT_REPAY_PACKING and not packs_now):
-        return by_rows(lhs, rhs)
-    return product(contiguous(lhs, may_pad=True), rhs, 0, target)
+    in_place = 0 if ir.known_data(rhs) is not None else dims.less(rows, _ROWS_THAT_REPAY_PACKING)
+    if in_place != 1 and dims.estimate(dims.product(rhs.shape[-2:])) < _FEWEST_WORTH_A_BRANCH:
+        in_place = 0
+    (result,) = ir.either(
+        1 if rhs.shape[-1] == 1 else in_place,
+        lambda: [by_rows(lhs, rhs)],
+        lambda: [product(contiguous(lhs, may_pad=True), rhs, 0, target)],
+    )
+    return result
 
 
 def product(lhs: Value, rhs: Value, tap_rank: int, target: Target, dot: Dot | None = None) -> Value:
