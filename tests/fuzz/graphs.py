@@ -37,13 +37,14 @@ class Tensor:
 class Step:
     outputs: tuple
     text: str
+    before: str = ""
 
     @property
     def names(self):
-        return list(dict.fromkeys(re.findall(r"\b[cv]\d+\b", self.text)))
+        return list(dict.fromkeys(re.findall(r"\b[cv]\d+\b", f"{self.before} {self.text}")))
 
     def __str__(self):
-        return f"{', '.join(self.outputs)} = {self.text}"
+        return f"{self.before} {', '.join(self.outputs)} = {self.text}".strip()
 
 
 class Graph:
@@ -67,7 +68,7 @@ class Graph:
             )
         for _ in range(pick(1, 2)):
             arrays = list(map(self._input, shapes))
-            self.tensors[self._fresh("v")] = Tensor(arrays, arrays, exact=True)
+            self.tensors[self.fresh("v")] = Tensor(arrays, arrays, exact=True)
         self.inputs = list(self.tensors)
 
     def _input(self, shape):
@@ -76,11 +77,11 @@ class Graph:
             x.flat[self.random.integers(self.pick(0, 1), 0, x.size - 1)] = special
         return x
 
-    def _fresh(self, prefix):
+    def fresh(self, prefix):
         return f"{prefix}{next(self.numbers)}"
 
     def constant(self, value, dtype=None):
-        self.constants[name := self._fresh("c")] = np.asarray(value, dtype)
+        self.constants[name := self.fresh("c")] = np.asarray(value, dtype)
         return name
 
     def normal(self, *shape, scale=1.0):
@@ -113,7 +114,7 @@ class Graph:
         """The name of its first output, or None if it is invalid or ill-conditioned."""
         if call is None:
             return None
-        step = Step(tuple(self._fresh("v") for _ in range(call.outputs)), call.text)
+        step = Step(tuple(self.fresh("v") for _ in range(call.outputs)), call.text, call.before)
         operands = {name: self.tensors[name] for name in self.operands(step)}
         exact = all(each.exact for each in operands.values())
         if (call.decides and not exact) or (self.special and not call.takes_nan):
@@ -188,18 +189,18 @@ class Graph:
         arms = []
         for side in ("then", "else"):
             text, tensors = self._body({}, self.pick(0, 1, 3))
-            result, source = self._fresh("t"), self._like(self.tensors[x], tensors)
+            result, source = self.fresh("t"), self._like(self.tensors[x], tensors)
             arms.append(
                 f"{side}_branch = g () => ({result}) {{ {text} {result} = Identity({source}) }}"
             )
         return flag and nodes.Call(f"If({flag}) <{', '.join(arms)}>", exact=False)
 
     def _loop(self, x):
-        start, carried = self.tensors[x], self._fresh("v")
+        start, carried = self.tensors[x], self.fresh("v")
         text, tensors = self._body(
             {carried: Tensor(start.arrays, start.shaken, False)}, self.pick(1, 3)
         )
-        count, going, still, new, kept = (self._fresh("t") for _ in range(5))
+        count, going, still, new, kept = (self.fresh("t") for _ in range(5))
         trips = self.constant(self.pick(1, 2, 3))
         scanned = self.pick(*(name for name, y in tensors.items() if y.dtype.kind == "f"))
         following = self._like(start, tensors)

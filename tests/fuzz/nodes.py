@@ -16,6 +16,8 @@ class Call:
     """Whether the last bit of an operand can change the result by much."""
     takes_nan: bool = True
     """Whether the specification settles what NaN and infinity do."""
+    before: str = ""
+    """Nodes that only this one uses."""
 
 
 rounded = partial(Call, exact=False)
@@ -28,6 +30,10 @@ def _is_filled(graph, x):
     return all(y.size for y in graph.tensors[x].arrays)
 
 
+def _is_image(x):
+    return x.ndim in (3, 4) and 0 not in x.shape[1:] and x.shape[1] < 300
+
+
 def random_call(graph, x):
     tensor = graph.tensors[x]
     alike = [name for name, y in graph.tensors.items() if y.dtype == tensor.dtype]
@@ -38,15 +44,10 @@ def random_call(graph, x):
         families += [integers] * 2
     elif tensor.dtype == "float32":
         families += [arithmetic] * 2 + [reductions, products] * bool(tensor.shape)
-        families += (
-            [images]
-            * 2
-            * (
-                len(tensor.shape) in (3, 4)
-                and all(0 not in y.shape[1:] and y.shape[1] < 300 for y in tensor.arrays)
-            )
-        )
-        families += [sequences] * (len(tensor.shape) == 3 and _is_filled(graph, x))
+        families += [images] * 2 * all(map(_is_image, tensor.arrays))
+        families += [recurrent] * (len(tensor.shape) == 3 and _is_filled(graph, x))
+        families += [classical] * (len(tensor.shape) == 2 and _is_filled(graph, x))
+        families += [containers] * (bool(tensor.shape) and _is_filled(graph, x))
     family = graph.pick(*families)
     return graph.pick(*family(graph, x, graph.pick(*alike), tensor.shape))()
 
@@ -125,6 +126,7 @@ def conversions(g, x, other, shape):
     else:  # To int32, int64, bool or float64.
         yield lambda: deciding(f"Cast<to = {g.pick(6, 7, 9, 11)}>({x})")
         yield lambda: Call(f"Shape({x})")
+        yield lambda: deciding(f"DynamicQuantizeLinear({x})", 3) if _is_filled(g, x) else None
 
 
 def views(g, x, other, shape):
@@ -173,7 +175,8 @@ def indexing(g, x, other, shape):
     some = [min(n, pick(1, 3, 99)) for n in shape]
     yield from [lambda: Call(f"Gather<axis = {axis}>({x}, {indices(pick((), 5, (2, 3)))})")] * 2
     yield lambda: Call(f"GatherElements<axis = {axis}>({x}, {indices(some)})")
-    yield lambda: Call(f"GatherND({x}, {indices((4, 1), shape[0])})")
+    if _is_filled(g, x):  # Or ONNX Runtime lets an index be out of range.
+        yield lambda: Call(f"GatherND({x}, {indices((4, 1), shape[0])})")
     along = f"Elements<axis = {axis}"
     yield lambda: scatter(f'{along}, reduction = "add">', f"{along}>", indices(some))
     yield lambda: scatter("ND", "ND", c([[0]]))
@@ -271,14 +274,61 @@ def images(g, x, other, shape):
         f"InstanceNormalization<epsilon = 0.1>({x}, {each()}, {each()})", takes_nan=False
     )
     yield resize
+    yield lambda: rounded(
+        f'GridSample<padding_mode = "{pick("zeros", "border")}", align_corners = {pick(0, 1)}>'
+        f"({x}, {g.normal(shape[0], 3, pick(1, 17), 2, scale=0.7)})",
+        takes_nan=False,
+    )
+    yield lambda: rounded(f"LRN<size = 3, alpha = 0.01>({x})", takes_nan=False)
     yield lambda: Call(f'DepthToSpace<blocksize = 2, mode = "{pick("DCR", "CRD")}">({x})')
     yield lambda: Call(f"SpaceToDepth<blocksize = 2>({x})")
 
 
-def sequences(g, x, other, shape):
+def recurrent(g, x, other, shape):
     (kind, gates), hidden = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), g.pick(1, 5, 16)
     direction, count = g.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     w, r = (g.normal(count, gates * hidden, n, scale=0.2) for n in (shape[-1], hidden))
     options = f'hidden_size = {hidden}, direction = "{direction}"'
     yield lambda: rounded(f"{kind}<{options}>({x}, {w}, {r})", 2, takes_nan=False)
     yield lambda: rounded(f"DFT({x})", takes_nan=False)
+
+
+def classical(g, x, other, shape):
+    def numbers(count):
+        return (g.random.integers(count, -8, 8) / 8).tolist()
+
+    def ml(text, kind=rounded):
+        return kind(f"ai.onnx.ml.{text}({x})", takes_nan=False)
+
+    width, targets = shape[1], g.pick(1, 3, 17)
+    linear = f"coefficients = {numbers(targets * width)}, intercepts = {numbers(targets)}"
+    mode = g.pick("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
+    stumps = (
+        f"nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_values = {numbers(3)}, "
+        f"nodes_featureids = [{g.pick(*range(width))}, 0, 0], "
+        f'nodes_modes = ["BRANCH_{mode}", "LEAF", "LEAF"], '
+        "nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0], n_targets = 1, "
+        "target_treeids = [0, 0], target_nodeids = [1, 2], target_ids = [0, 0], "
+        f"target_weights = {numbers(2)}"
+    )
+    yield lambda: ml(f"Scaler<offset = {numbers(width)}, scale = {numbers(width)}>")
+    yield lambda: ml(f"LinearRegressor<{linear}, targets = {targets}>")
+    yield lambda: ml("Binarizer<threshold = 0.25>", deciding)
+    yield lambda: ml(f"TreeEnsembleRegressor<{stumps}>", deciding)
+
+
+def containers(g, x, other, shape):
+    """Sequences and Scan. Each call is several nodes, as only tensors are kept between calls."""
+    axis, (first, second, third) = g.pick(*range(len(shape))), (g.fresh("t") for _ in range(3))
+    split = f"{first} = SplitToSequence<axis = {axis}, keepdims = 0>({x})"
+    grown = f"{first} = SequenceConstruct({x}) {second} = SequenceInsert({first}, {other})"
+    sums = f"{third} = Add({first}, {second}) {third}_ = Neg({third})"
+    step = f"g ({first}, {second}) => ({third}, {third}_) {{ {sums} }}"
+    yield lambda: Call(f"ConcatFromSequence<axis = -1, new_axis = 1>({first})", before=split)
+    yield lambda: Call(f"SequenceAt({first}, {g.constant(g.pick(0, -1))})", before=split)
+    yield lambda: Call(f"SequenceAt({second}, {g.constant(g.pick(0, 1))})", before=grown)
+    yield lambda: rounded(
+        f"Scan<num_scan_inputs = 1, scan_input_directions = [{g.pick(0, 1)}], body = {step}>"
+        f"({g.normal(*shape[1:])}, {x})",
+        2,
+    )

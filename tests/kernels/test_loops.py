@@ -172,8 +172,9 @@ def test_powers_of_positive_numbers():
 
 
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
-def test_borders(mode):
-    inputs = [Random().normal((3, n)) for n in SIZES[1:]]
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_borders(mode, dtype):
+    inputs = [Random().integers((3, n), 0, 255, dtype) for n in SIZES[1:]]
     body = f'y = Pad<mode = "{mode}">(x, p)'
     model = castiron.compile(model_of(body, {"x": inputs[0]}, p=[1, 19, 0, 2]))
     for x in inputs:
@@ -184,3 +185,43 @@ def test_borders(mode):
 def test_tiles_of_any_width(dtype):
     feeds = [{"x": Random().integers((2, n), 0, 99, dtype)} for n in (*SIZES, 65)]
     agrees(model_of("y = Tile(x, r)", feeds[0], r=[2, 3]), *feeds)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "node", ["Softmax(x)", "LogSoftmax(x)", "LayerNormalization(x, g)", "LpNormalization(x)"]
+)
+def test_blocks_of_rows_end_anywhere(node, dynamic):
+    random = Random()
+    for shape in ((1, 5), (15, 17), (16, 64), (2, 33, 131), (3, 2049)):
+        feed = {"x": random.normal(shape, 3), "g": random.normal(shape[-1])}
+        agrees(model_of(f"y = {node}", feed, dynamic=dynamic), feed)
+
+
+def test_a_nan_spoils_only_its_own_row():
+    for place in (0, 15, 16, 63, 64, 999):
+        x = Random().normal((20, 1000))
+        x[3, place] = np.nan
+        found = run("y = ReduceMax(x, a) z = Softmax(x)", {"x": x}, outputs="y, z", a=[1])
+        for result in found:
+            assert np.isnan(result).all(1).nonzero()[0].tolist() == [3]
+
+
+@pytest.mark.parametrize("bound", [0.5, np.nan, -np.inf])
+def test_extremes_with_a_fed_scalar(bound):
+    x, b = all_kinds_of_float()[-99:], np.array(bound, "float32")
+    found = run("y = Max(x, b) z = Min(b, x)", {"x": x, "b": b}, outputs="y, z")
+    assert_same(found, [np.maximum(x, b), np.minimum(x, b)], 0, 0)
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_strided_pooling_of_planes(operator):
+    feeds = [{"x": Random().normal((1, 2, 5, n))} for n in (2, 15, 31, 32, 33, 75)]
+    body = f"y = {operator}<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)"
+    agrees(model_of(body, feeds[0], dynamic=(3,)), *feeds)
+
+
+def test_any_number_of_rows_by_a_fed_matrix():
+    random = Random()
+    feeds = [{"a": random.normal((m, 33)), "b": random.normal((33, 17))} for m in (0, 1, 2, 3, 9)]
+    agrees(model_of("p = MatMul(a, b) y = Relu(p)", feeds[0]), *feeds)

@@ -30,6 +30,8 @@ def test_every_way_to_sort_is_stable(dtype, largest):
     model = castiron.compile(model_of(body, feed, outputs="i"))
     sizes = [
         (1, 1),
+        (5, 3),
+        (6, 6),
         (7, 0),
         (7, 7),
         (17, 17),

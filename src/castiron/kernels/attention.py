@@ -143,19 +143,8 @@ class _AttentionKernel:
         sums: Pointer,
         stride: Dim,
     ) -> None:
-        work = TileWork(
-            dims.minimum(rows, tile.rows),
-            table,
-            1,
-            0,
-            depth,
-            panel,
-            sums,
-            stride,
-            0,
-            panel.of(UINT8),
-            0,
-        )
+        height = dims.minimum(rows, tile.rows)
+        work = TileWork(height, table, depth, panel, sums, stride, upcoming=panel.of(UINT8))
         multiply(self.k, tile, work)
 
     def _attend(self, head: Dim, block: Dim) -> None:

@@ -181,12 +181,20 @@ class _ProductKernel:
                 top = first + number * tile.rows
                 rows = dims.minimum(self.rows - top, tile.rows)
                 sums = self.sums + (number * tile.rows * tile.width if passes != 1 else 0)
-                table = self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR
-                upcoming = following + number * taps * depth * ahead
                 work = TileWork(
-                    rows, table, taps, start, depth, part, sums, tile.width, turn, upcoming, ahead
+                    rows=rows,
+                    table=self.table + (number * self.taps + tap) * POINTERS_PER_VECTOR,
+                    depth=depth,
+                    panel=part,
+                    sums=sums,
+                    sums_stride=tile.width,
+                    upcoming=following + number * taps * depth * ahead,
+                    upcoming_step=ahead,
+                    taps=taps,
+                    start=start,
+                    accumulate=turn,
+                    pairs=self._pairs(number),
                 )
-                work = replace(work, pairs=self._pairs(number))
                 unpaired = replace(tile, paired=False)
                 decoding = partial(multiply, k, unpaired, replace(work, panel=stored), coding)
                 k.either(decodes_in_tile, decoding, partial(multiply, k, tile, work))

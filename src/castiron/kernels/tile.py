@@ -88,17 +88,17 @@ class TileWork:
     rows: Val | Dim
     table: Pointer
     """The addresses of the rows: a vector of them for each tap."""
-    taps: Val | Dim
-    start: Val | Dim
-    """Where along the rows to begin."""
     depth: Val | Dim
     panel: Pointer
     sums: Pointer
     sums_stride: Val | Dim
-    accumulate: Val | Dim
     upcoming: Pointer
     """Weights that are needed next. Fetching them as the sums run hides the memory's delay."""
-    upcoming_step: Val | Dim
+    upcoming_step: Val | Dim = 0
+    taps: Val | Dim = 1
+    start: Val | Dim = 0
+    """Where along the rows to begin."""
+    accumulate: Val | Dim = 0
     pairs: Val | Dim = 0
     """Whether a paired tile is to pair this time."""
 
@@ -147,15 +147,15 @@ def _define(module: Module, tile: Tile, coding: Coding) -> str:
     work = TileWork(
         rows=number(),
         table=pointer(INT64),
-        taps=number(),
-        start=number(),
         depth=number(),
         panel=pointer(tile.dtype),
         sums=pointer(tile.dtype),
         sums_stride=number(),
-        accumulate=number(),
         upcoming=pointer(UINT8),
         upcoming_step=number(),
+        taps=number(),
+        start=number(),
+        accumulate=number(),
         pairs=number(),
     )
     for rows in range(most_rows(fn.target, tile, coding), 0, -1):

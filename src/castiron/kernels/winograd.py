@@ -246,13 +246,11 @@ class _WinogradKernel:
             work = TileWork(
                 rows=dims.minimum(count - top, tile.rows),
                 table=self.table,
-                taps=1,
                 start=top * self.row_stride + point * self.point_stride,
                 depth=depth,
                 panel=part,
                 sums=self.sums + (point * self.plane_stride + top * tile.width),
                 sums_stride=tile.width,
-                accumulate=0,
                 upcoming=upcoming + number * depth * ahead,
                 upcoming_step=ahead,
             )

@@ -15,7 +15,8 @@ from castiron.kernels import depthwise, winograd
 from castiron.kernels.product import pack
 from castiron.schedule import integers, products
 from castiron.schedule.layout import contiguous
-from castiron.schedule.winograd_choice import choose_winograd, pool_in_winograd
+from castiron.schedule.winograd_choice import choose_winograd
+from castiron.schedule.winograd_pooling import pool_in_winograd
 
 _FEW_CHANNELS = 8
 _SHUFFLED_GROUPS = (1, 2, 4, 8)

@@ -3,17 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from castiron import ir
 from castiron.base.dtypes import FLOAT32
 from castiron.codegen import Target
 from castiron.ir import Value, dims
 from castiron.ir import primitives as p
-from castiron.ir.patterns import unstretched
-from castiron.ir.rewriting import Uses
 from castiron.kernels import winograd
 from castiron.kernels.tile import choose_tile
 from castiron.kernels.tuned import cheapest
@@ -78,42 +74,3 @@ def _options(taps: list[int]) -> Iterator[tuple[tuple[Transform, ...], int]]:
             for transforms in itertools.product(*choices)
             if segments <= _MOST_SEGMENTS
         )
-
-
-def pool_in_winograd(value: Value, uses: Uses) -> Value | None:
-    """Halving by max-pool commutes with a bias and a ReLU, so the large tensor is never stored."""
-    (windows,), count = value.operands, value.rank // 2 - 1
-    op, twos = windows.made_by(p.Window), (2,) * count
-    if not op or (op.axes, op.taps, op.strides, op.dilations) != (
-        tuple(range(2, 2 + count)),
-        twos,
-        twos,
-        (1,) * count,
-    ):
-        return None
-    if value.made_by(p.Reduce) != p.Reduce("max", tuple(range(2 + count, value.rank))):
-        return None
-    (x,), steps = windows.operands, list[tuple[str, Value]]()
-    while (
-        uses[x] == 1
-        and (step := x.made_by(p.Elementwise))
-        and step.operation in ("add", "min", "max")
-    ):
-        x, other = x.operands[0], unstretched(x.operands[1])
-        if other.data is None or set(other.shape[2:]) != {1} or not np.isfinite(other.data).all():
-            return None
-        steps.insert(0, (step.operation, other))
-    inner = (
-        x.operands[0]
-        if x.made_by(p.Transpose) == p.Transpose((0, count + 1, *range(1, count + 1)))
-        else value
-    )
-    kernel = inner.made_by(winograd.Winograd)
-    if not kernel or uses[x] != 1 or uses[windows] != 1 or kernel.pooled:
-        return None
-    if set(kernel.dilations) != {1} or any(each.outputs % 2 for each in kernel.transforms):
-        return None
-    result = ir.move_axis(ir.builder().emit(replace(kernel, pooled=True), *inner.operands), -1, 1)
-    for operation, other in steps:
-        result = ir.elementwise(operation, result, other)
-    return ir.builder().emit(p.Reshape(value.shape), result)
