@@ -1,6 +1,7 @@
 """Every example in the manual is run as written, on small stand-ins for the reader's files."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -99,11 +100,12 @@ def hub(monkeypatch):
     model = parse("(int64[n] input_ids) => (y) { y = Gather(w, input_ids) }", w=np.arange(999.0))
     Path("hub/onnx").mkdir(parents=True)
     onnx.save(model, "hub/onnx/model.onnx", save_as_external_data=True, location="weights")
-    Path("downloads/onnx").mkdir(parents=True)
+    snapshot = Path("snapshots", "0" * 40).absolute()  # As in its cache, by the commit.
+    (snapshot / "onnx").mkdir(parents=True)
 
     def hf_hub_download(repository, file, revision):
-        assert (repository, revision) == ("Xenova/all-MiniLM-L6-v2", None)
-        return Path("hub", file).rename(Path("downloads", file).absolute())
+        assert repository == "Xenova/all-MiniLM-L6-v2" and revision in (None, snapshot.name)
+        return shutil.copy(Path("hub", file), snapshot / file)
 
     stand_in = SimpleNamespace(hf_hub_download=hf_hub_download)
     monkeypatch.setitem(sys.modules, "huggingface_hub", stand_in)
