@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from castiron.base.artifact import Artifact, Interface, Question, Variant
@@ -15,16 +15,19 @@ from castiron.frontends.formats import read_model
 from castiron.passes import optimise
 from castiron.schedule import Scheduled, schedule
 
+Watcher = Callable[[tuple[str, ...]], None]
+"""Hears the locations of a model's external data."""
+
 _LARGE_FILE = 2**22
 _RECURSION_LIMIT = 5000  # A fused kernel is a tree of up to a few hundred terms.
 
 
 def compile_variant(
-    source: Source, variant: Variant, cpu: Cpu
+    source: Source, variant: Variant, cpu: Cpu, *, before_reading: Watcher | None = None
 ) -> tuple[Artifact | Question, tuple[str, ...]]:
     """The result, and the locations of the model's external data."""
     with compiling():
-        built, locations = schedule_variant(source, variant, cpu)
+        built, locations = schedule_variant(source, variant, cpu, before_reading=before_reading)
         if isinstance(built, Question):
             return built, locations
         interface, scheduled = built
@@ -33,11 +36,20 @@ def compile_variant(
 
 
 def schedule_variant(
-    source: Source, variant: Variant, cpu: Cpu, beside: Scheduled | None = None
+    source: Source,
+    variant: Variant,
+    cpu: Cpu,
+    beside: Scheduled | None = None,
+    *,
+    before_reading: Watcher | None = None,
+    find_capacities: bool = False,
 ) -> tuple[tuple[Interface, Scheduled] | Question, tuple[str, ...]]:
     """All of `compile_variant` that comes before LLVM. Call it while `compiling`."""
     model = read_model(source, variant)
-    imported, locations = model.build(), model.external_locations
+    locations = model.external_locations
+    if before_reading:
+        before_reading(locations)
+    imported = model.build()
     # Nodes and values refer to each other, so only a collection frees the weights in them.
     large = bool(locations) or model.file_bytes > _LARGE_FILE
     del model
@@ -47,8 +59,9 @@ def schedule_variant(
         return imported, locations
     graph, interface = imported
     optimise(graph)
+    target = Target(cpu, variant.precision)
     scheduled = schedule(
-        graph, Target(cpu, variant.precision), profile=variant.profile, beside=beside
+        graph, target, profile=variant.profile, beside=beside, find_capacities=find_capacities
     )
     del imported, graph
     if large:

@@ -1,6 +1,7 @@
 """What the compiler is asked for and what it hands to the runtime."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
@@ -32,6 +33,10 @@ class Unknown:
     aspect: Literal["presence", "dtype", "rank", "size", "value"]
     axis: int = 0
 
+    def __str__(self) -> str:
+        what = f"size of axis {self.axis}" if self.aspect == "size" else self.aspect
+        return f"the {what} of the input {self.name!r}"
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -52,6 +57,9 @@ class Variant:
     """Of inputs whose file does not say."""
     quantised: tuple[tuple[str, float, int], ...] = ()
     """The scale and zero point of inputs that are fed as codes."""
+
+    def answering(self, answers: Mapping[Unknown, Any]) -> "Variant":
+        return replace(self, answers=(*self.answers, *answers.items()))
 
 
 class Blame(StrEnum):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from castiron.base.artifact import Interface, Question, Signature, Unknown, Variant
+from castiron.base.artifact import Interface, Placeholder, Question, Signature, Unknown, Variant
 from castiron.base.cpu import Cpu
 from castiron.base.dtypes import OBJECT, Array
 from castiron.base.errors import InputError, ModelError
@@ -28,24 +28,25 @@ def compile_bundle(
     check_name(name)
     fixed: dict[str, Array] = {}
 
-    def answered(
+    def schedule_answering(
         variant: Variant, beside: Scheduled | None
     ) -> tuple[Variant, Interface, Scheduled]:
-        while isinstance(built := schedule_variant(source, variant, cpu, beside)[0], Question):
+        while True:
+            built, _ = schedule_variant(source, variant, cpu, beside, find_capacities=True)
+            if not isinstance(built, Question):
+                interface, scheduled = built
+                _check_needs_no_python(interface.signature)
+                return variant, interface, scheduled
             _check_inputs(built.signature)
-            found = {each: _answer(each, built.signature, values) for each in built.unknowns}
-            fixed.update({each.name: array for each, array in found.items()})
-            answers = tuple((each, (x.shape, x.tobytes())) for each, x in found.items())
-            variant = replace(variant, answers=variant.answers + answers)
-        return variant, *built
+            for unknown in built.unknowns:
+                array = fixed[unknown.name] = _answer(unknown, built.signature, values)
+                variant = variant.answering({unknown: (array.shape, array.tobytes())})
 
     with LLVM_LOCK, compiling():
-        variant, interface, first = answered(variant, None)
-        _check_needs_no_python(interface.signature)
+        variant, interface, first = schedule_answering(variant, None)
         programs = [first]
         if first.manifest.speculates:
-            _, interface, second = answered(replace(variant, speculate=False), first)
-            _check_needs_no_python(interface.signature)
+            _, interface, second = schedule_answering(replace(variant, speculate=False), first)
             programs.append(second)
         if unused := values.keys() - fixed.keys():
             raise InputError(f"--value names {min(unused)!r}, but no rank depends on such an input")
@@ -62,35 +63,39 @@ def _answer(unknown: Unknown, signature: Signature, values: Values) -> Array:
         is_scalar = declared.shape == () and len(numbers) == 1
         array: Array = check_value(declared, numbers[0] if is_scalar else numbers)
         return array
-    what = f"size of axis {unknown.axis}" if unknown.aspect == "size" else unknown.aspect
-    flag = {"value": "--value NAME=0,2", "size": "--shape NAME=1,3,?,?"}.get(unknown.aspect)
-    declares = name in signature.untyped or unknown.aspect != "rank"
-    flag = flag or ("--model-input NAME,float,[1,3,?,?]" if declares else "--shape NAME=1,3,?,?")
     raise ModelError(
-        f"cannot bundle the model: its code depends on the {what} of the input {name!r}, "
-        f"which only a run would tell; give it as in {flag}"
+        f"cannot bundle the model: its code depends on {unknown}, "
+        f"which only a run would tell; give it as in {_flag_for(unknown, signature)}"
     )
+
+
+def _flag_for(unknown: Unknown, signature: Signature) -> str:
+    if unknown.aspect == "value":
+        return "--value NAME=0,2"
+    has_dtype = unknown.name not in signature.untyped
+    if unknown.aspect == "size" or (unknown.aspect == "rank" and has_dtype):
+        return "--shape NAME=1,3,?,?"
+    return "--model-input NAME,float,[1,3,?,?]"
+
+
+def _check_is_numeric(placeholder: Placeholder, side: str, remedy: str) -> None:
+    if placeholder.containers or placeholder.dtype == OBJECT:
+        kind = " of ".join(placeholder.containers) or "string"
+        raise ModelError(
+            f"cannot bundle the model: the {side} {placeholder.name!r} is of type {kind}, "
+            f"which needs Python; {remedy}"
+        )
 
 
 def _check_inputs(signature: Signature) -> None:
     for each in signature.inputs:
-        if each.containers or each.dtype == OBJECT:
-            kind = " of ".join(each.containers) or "string"
-            raise ModelError(
-                f"cannot bundle the model: the input {each.name!r} is of type {kind}, which needs "
-                "Python; export the model with tensors of numbers as its inputs"
-            )
+        _check_is_numeric(each, "input", "export the model with tensors of numbers as its inputs")
 
 
 def _check_needs_no_python(signature: Signature) -> None:
     _check_inputs(signature)
     for each in signature.outputs:
-        if each.containers or each.dtype == OBJECT:
-            kind = " of ".join(each.containers) or "string"
-            raise ModelError(
-                f"cannot bundle the model: the output {each.name!r} is of type {kind}, which needs "
-                f"Python; {_OTHER_OUTPUTS}"
-            )
+        _check_is_numeric(each, "output", _OTHER_OUTPUTS)
         if each.shape is None:
             raise ModelError(
                 f"cannot bundle the model: only a run would tell the rank of the output "

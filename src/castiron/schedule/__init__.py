@@ -24,7 +24,7 @@ class Scheduled:
     packed: Weights
     manifest: Manifest
     capacities: tuple[int, ...] | None
-    """The most bytes that each slot can need on one thread, if that is known now."""
+    """The most bytes that each slot can need on one thread, if asked for and known now."""
     is_random: bool
 
     @property
@@ -33,7 +33,12 @@ class Scheduled:
 
 
 def schedule(
-    graph: Region, target: Target, *, profile: bool = False, beside: Scheduled | None = None
+    graph: Region,
+    target: Target,
+    *,
+    profile: bool = False,
+    beside: Scheduled | None = None,
+    find_capacities: bool = False,
 ) -> Scheduled:
     """A program `beside` another joins its module, and shares its kernels and weights."""
     module, entry = (beside.module, f"{beside.entry}.again") if beside else (Module(target), ENTRY)
@@ -44,7 +49,13 @@ def schedule(
     memory = plan_memory(program, beside.packed if beside else None)
     driver = Driver(module, memory, profile=profile)
     driver.define_entry(program, entry)
-    tables = tuple(driver.failures), tuple(driver.host_calls), tuple(driver.probes)
-    manifest = Manifest(*tables, driver.context_words, memory.slot_count)
-    capacities = slot_capacities(program, memory)
+    manifest = Manifest(
+        failures=tuple(driver.failures),
+        host_calls=tuple(driver.host_calls),
+        probes=tuple(driver.probes),
+        context_words=driver.context_words,
+        slot_count=memory.slot_count,
+    )
+    # Now or never: keeping the program for later would keep a second copy of the weights.
+    capacities = slot_capacities(program, memory) if find_capacities else None
     return Scheduled(module, entry, memory.weights, manifest, capacities, driver.is_random)

@@ -19,6 +19,7 @@ def slot_capacities(program: Program, memory: MemoryPlan) -> tuple[int, ...] | N
     bounds = _Bounds(memory)
     bounds.follow(program.steps)
     sizes = bounds.sizes
+    # A loop swaps two slots' memory, so each needs room for what either can hold.
     while uneven := [pair for pair in bounds.swapped if sizes[pair[0]] != sizes[pair[1]]]:
         for first, second in uneven:
             sizes[first] = sizes[second] = max(sizes[first], sizes[second])
@@ -55,10 +56,8 @@ class _Bounds:
     def _repeat(self, body: Sequence[Step]) -> None:
         """A carried dim reaches at most its first value, plus the most that each trip can add."""
         *_, update = (step for step in body if isinstance(step, Assign))
-        trips = min(
-            (symbol.high + 1 for symbol, dim in update.values.items() if _counts(symbol, dim)),
-            default=dims.INT64_MAX,
-        )
+        counters = (symbol for symbol, dim in update.values.items() if _counts_trips(symbol, dim))
+        trips = min((counter.high + 1 for counter in counters), default=dims.INT64_MAX)
         first = {symbol: self._highest.pop(symbol, symbol.high) for symbol in update.values}
         later = {
             symbol: min(self._most(dim), first[symbol] + trips * max(self._most(dim - symbol), 0))
@@ -85,5 +84,5 @@ class _Bounds:
         self.sizes[slot] = max(self.sizes[slot], most)
 
 
-def _counts(symbol: Symbol, update: Dim) -> bool:
+def _counts_trips(symbol: Symbol, update: Dim) -> bool:
     return symbol.limit is not None and update == symbol + 1

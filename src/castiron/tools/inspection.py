@@ -24,10 +24,8 @@ def at_stage(source: Source, variant: Variant, stage: Stage, *, drawing: bool) -
     with compiling():
         built = read_model(source, variant).build()
         if isinstance(built, Question):
-            first = built.unknowns[-1]
             raise InputError(
-                f"the code depends on the {first.aspect} of {first.name!r}; "
-                "give --inputs or --model-input"
+                f"the code depends on {built.unknowns[-1]}; give --inputs or --model-input"
             )
         graph = built[0]
         if stage != "imported":
