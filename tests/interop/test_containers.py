@@ -16,6 +16,7 @@ from click.testing import CliRunner
 import castiron
 from castiron.base.cpu import GENERIC, host_cpu
 from castiron.cli import commands
+from castiron.runtime import cache
 from support import parse
 
 FOREIGN = "neoverse-n1" if host_cpu().triple.startswith("x86") else "znver4"
@@ -98,3 +99,27 @@ def test_a_cache_that_cannot_be_filled_fails_the_build(tmp_path, private_cache):
     private_cache.write_text("a file in the way")
     with pytest.raises(castiron.Error, match="cannot fill the cache"):
         fill(tmp_path, "(float[n] x) => (y) { y = Neg(x) }")
+
+
+def test_only_the_named_cpu_is_compiled_for_and_a_hit_is_read_once(tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "castiron"):
+        for _ in range(2):
+            model = fill(tmp_path, "(float[n] x) => (y) { y = Neg(x) }", "--cpu", FOREIGN)
+    compiled, hit = caplog.messages
+    assert compiled.startswith("compiled") and hit == f"cache hit for {model} on {FOREIGN}"
+
+
+def test_builds_that_overlap_keep_each_others_cpus(tmp_path, monkeypatch):
+    text, store = "(float[n] x) => (y) { y = Neg(x) }", cache.store
+    stored = []
+
+    def overtaken_at_the_last_entry(*arguments):
+        stored.append(arguments)
+        if len(stored) == 3:
+            fill(tmp_path, text, "--cpu", GENERIC)
+        return store(*arguments)
+
+    monkeypatch.setattr(cache, "store", overtaken_at_the_last_entry)
+    model = fill(tmp_path, text, "--cpu", FOREIGN)
+    monkeypatch.setenv("CASTIRON_NO_COMPILE", "1")
+    assert castiron.compile(model).run({"x": [2.0]})["y"] == -2

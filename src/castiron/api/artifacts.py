@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +17,13 @@ logger = logging.getLogger("castiron")
 
 
 class Artifacts:
+    """The cache has three kinds of entry for a model:
+
+    - the locations of its external data, which only its content tells and the other keys need;
+    - an `Artifact` or a `Question`, for each variant and CPU;
+    - each CPU that a variant has been stocked for, so that another can find code that it can run.
+    """
+
     def __init__(self, source: Source, *, cached: bool) -> None:
         self.source, self.cached = source, cached
         self._digests = {MAIN: source.digest(MAIN)}
@@ -25,31 +31,28 @@ class Artifacts:
             self._note_external_data((INIT,))
 
     def build(self, variant: Variant, cpu: Cpu) -> Artifact | Question:
-        reason = "the cache is turned off"
-        may_compile = os.environ.get("CASTIRON_NO_COMPILE", "") in ("", "0")
-        if self.cached:
-            try:
-                return self._load(variant, cpu) if may_compile else self._load_best(variant, cpu)
-            except cache.MissError as miss:
-                reason = str(miss)
-            logger.info("cache miss for %s: %s", self.source.name, reason)
-        if not may_compile:
-            raise ModelError(
-                f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}"
-            )
-        return self._compile(variant, cpu)
+        if not self.cached:
+            return self._compile(variant, cpu, "the cache is turned off")[0]
+        try:
+            return self._load(variant, cpu) if _may_compile() else self._load_best(variant, cpu)
+        except cache.MissError as miss:
+            reason = str(miss)
+        logger.info("cache miss for %s: %s", self.source.name, reason)
+        return self._compile(variant, cpu, reason)[0]
 
-    def stock(self, variant: Variant, cpu: Cpu) -> None:
+    def stock(self, variant: Variant, cpu: Cpu) -> Artifact | Question:
         """Fill the cache for machines that have this CPU's instructions and must not compile."""
         try:
-            self._load(variant, cpu)
-        except cache.MissError:
-            self._compile(variant, cpu)
-        cache.store(self._key(variant, None), {*self._stocked(variant), cpu})
-        with suppress(cache.MissError):
-            if self._load(variant, cpu) and cpu in self._stocked(variant):
-                return
-        raise Error(f"cannot fill the cache in {cache.directory()}")
+            built, stored = self._load(variant, cpu), True
+        except cache.MissError as miss:
+            built, stored = self._compile(variant, cpu, str(miss))
+        # An entry for each CPU, since processes that stock at once would overwrite a shared list.
+        prefix = self._stock_prefix(variant)
+        if stored and cpu not in cache.load_all(prefix):
+            stored = cache.store(prefix + cache.key_of(cpu), cpu)
+        if not stored:
+            raise Error(f"cannot fill the cache in {cache.directory()}")
+        return built
 
     def in_memory(self) -> Source:
         """The model and its external data, as they were compiled."""
@@ -59,21 +62,21 @@ class Artifacts:
     def _note_external_data(self, locations: tuple[str, ...]) -> None:
         self._digests |= {at: self.source.digest(at) for at in locations if at not in self._digests}
 
-    def _key(self, variant: Variant, cpu: Cpu | None) -> str:
-        """Without a CPU, it is the key of the set of CPUs that are stocked."""
+    def _locations_key(self) -> str:
+        return cache.key_of(self._digests[MAIN])
+
+    def _code_key(self, variant: Variant, cpu: Cpu) -> str:
         return cache.key_of(sorted(self._digests.items()), variant, cpu)
 
-    def _stocked(self, variant: Variant) -> set[Cpu]:
-        try:
-            return set(cache.load(self._key(variant, None))[0])
-        except cache.MissError:
-            return set()
+    def _stock_prefix(self, variant: Variant) -> str:
+        return cache.key_of(sorted(self._digests.items()), variant) + "-"
 
     def _load_best(self, variant: Variant, own: Cpu) -> Artifact | Question:
         try:
             return self._load(variant, own)
         except cache.MissError as miss:
-            if not (stocked := sorted(self._stocked(variant), key=lambda cpu: cpu.name)):
+            stocked = sorted(cache.load_all(self._stock_prefix(variant)), key=lambda cpu: cpu.name)
+            if not stocked:
                 raise
             if not (usable := list(filter(host_can_run, stocked))):
                 names = ", ".join(cpu.name for cpu in stocked)
@@ -81,14 +84,13 @@ class Artifacts:
         return self._load(variant, max(usable, key=lambda cpu: len(cpu.enabled)))
 
     def _load(self, variant: Variant, cpu: Cpu) -> Artifact | Question:
-        # Only the model's content tells which other files belong to the key.
         try:
-            locations, _ = cache.load(cache.key_of(self._digests[MAIN]))
+            locations, _ = cache.load(self._locations_key())
         except cache.MissError as miss:
             raise cache.MissError(f"{miss} for this model and this release of castiron") from None
         self._note_external_data(locations)
         try:
-            entry, weights = cache.load(self._key(variant, cpu))
+            entry, weights = cache.load(self._code_key(variant, cpu))
         except cache.MissError as miss:
             raise cache.MissError(
                 f"{miss} for these weights, options and CPU ({cpu.name})"
@@ -97,26 +99,40 @@ class Artifacts:
         assert isinstance(entry, Artifact | Question)
         return replace(entry, weights=weights) if isinstance(entry, Artifact) else entry
 
-    def _compile(self, variant: Variant, cpu: Cpu) -> Artifact | Question:
+    def _compile(self, variant: Variant, cpu: Cpu, reason: str) -> tuple[Artifact | Question, bool]:
+        """The result, and whether the cache now has it. `reason` is why it did not."""
+        if not _may_compile():
+            raise ModelError(
+                f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}"
+            )
         from castiron.compiler import compile_variant
 
         start = time.perf_counter()
-        built, locations = compile_variant(self.source, variant, cpu)
+        # Each file is hashed before and after, or old weights could be kept under a new file's key.
+        built, locations = compile_variant(
+            self.source, variant, cpu, before_reading=self._note_external_data
+        )
         self._check_unchanged()
-        self._note_external_data(locations)
         logger.info("compiled %s in %.2f s", self.source.name, time.perf_counter() - start)
-        if self.cached:
-            if isinstance(built, Artifact):
-                cache.store(
-                    self._key(variant, cpu), replace(built, weights=np.empty(0)), built.weights
-                )
-            else:
-                cache.store(self._key(variant, cpu), built)
-            cache.store(cache.key_of(self._digests[MAIN]), locations)
-        return built
+        stored = (
+            self.cached
+            and _store(self._code_key(variant, cpu), built)
+            and cache.store(self._locations_key(), locations)
+        )
+        return built, stored
 
     def _check_unchanged(self) -> None:
         if any(self.source.digest(at) != digest for at, digest in self._digests.items()):
             raise ModelError(
                 f"{self.source.name} has changed since it was opened; compile it again"
             )
+
+
+def _may_compile() -> bool:
+    return os.environ.get("CASTIRON_NO_COMPILE", "") in ("", "0")
+
+
+def _store(key: str, built: Artifact | Question) -> bool:
+    if isinstance(built, Question):
+        return cache.store(key, built)
+    return cache.store(key, replace(built, weights=np.empty(0)), built.weights)

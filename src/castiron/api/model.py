@@ -57,9 +57,9 @@ def open_source(source: Any) -> Source:
             raise InputError("a Caffe2 model is two paths: the predict net, then the init net")
         return Caffe2Source(*(FileSource(Path(each).absolute()) for each in source))
     if isinstance(source, str) and source.startswith("hf://"):
-        from castiron.api.hub import download
+        from castiron.api.hub import open_address
 
-        return FileSource(download(source))
+        return open_address(source)
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
         return Caffe2Source.in_folder(path) if is_folder(path) else FileSource(path)

@@ -71,27 +71,38 @@ class FileSource:
                 state.update(chunk)
         return state.hexdigest()
 
+    def locate(self, location: str) -> Path:
+        """Of external data. A downloaded model must not be able to read its user's other files."""
+        path = self.path.parent / location.replace("\\", "/")
+        # In a Hugging Face cache, the model and its data are links into one folder of blobs.
+        homes = (_resolved(self.path.parent), _resolved(self.path).parent)
+        plain = "\0" not in location and not PurePath(location).is_absolute()
+        if not (plain and any(map(_resolved(path).is_relative_to, homes))):
+            raise ModelError(f"the external data {location!r} is outside the model's folder")
+        return path
+
     @contextmanager
     def _open(self, location: str) -> Iterator[BinaryIO]:
-        path = self.path if location == MAIN else self._beside(location)
+        if "\0" in self.name:
+            raise ModelError(f"cannot read {self.name!r}: a path cannot hold a null character")
+        path = self.path
         try:
-            if path.exists() and not path.is_file():
+            if location != MAIN:
+                path = self.locate(location)
+            if path.exists() and not path.is_file():  # Opening a pipe could wait for ever.
                 raise ModelError(f"cannot read {path}: it is not a file")
             with path.open("rb", buffering=0) as file:
                 yield file
         except OSError as error:
             what = "" if location == MAIN else "the model's external data "
-            raise ModelError(f"cannot read {what}{path}: {error.strerror}") from None
+            raise ModelError(
+                f"cannot read {what}{error.filename or path}: {error.strerror}"
+            ) from None
 
-    def _beside(self, location: str) -> Path:
-        """A downloaded model must not be able to read its user's other files."""
-        path = self.path.parent / location.replace("\\", "/")
-        # In a Hugging Face cache, the model and its data are links into one folder of blobs.
-        homes = (self.path.parent.resolve(), self.path.resolve().parent)
-        plain = "\0" not in location and not PurePath(location).is_absolute()
-        if not (plain and any(map(path.resolve().is_relative_to, homes))):
-            raise ModelError(f"the external data {location!r} is outside the model's folder")
-        return path
+
+def _resolved(path: Path) -> Path:
+    """Unlike `Path.resolve`, it leaves a loop of links for whatever opens the path to report."""
+    return Path(os.path.realpath(path))
 
 
 SingleSource = FileSource | MemorySource

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
 
 from castiron.api.artifacts import Artifacts
-from castiron.api.variants import Variants
-from castiron.base.artifact import Question, Variant
-from castiron.base.cpu import chosen_cpu, host_cpu
+from castiron.api.variants import Chooser
+from castiron.base.artifact import Artifact, Question, Variant
+from castiron.base.cpu import chosen_cpu
 from castiron.base.dtypes import Array
 from castiron.base.errors import InputError
 from castiron.cli import shared, targets
@@ -47,13 +48,10 @@ def precompile(
         with suppress(OSError):  # Storing reports it.
             cache.directory().mkdir(mode=0o755, parents=True)
     with shared.progress("Compiling"):
-        variants = Variants(source, variant, cached=host_cpu() in cpus)
-        feed = tensor_files.read_feed(variants.signature.inputs, bundle, named)
-        _meet_variants(variants, feed)
         artifacts = Artifacts(source, cached=True)
         for cpu in cpus:
-            for needed in variants.loaded:
-                artifacts.stock(needed, cpu)
+            chooser = Chooser[Artifact](variant, partial(artifacts.stock, cpu=cpu))
+            _meet_variants(chooser, tensor_files.read_feed(chooser.signature.inputs, bundle, named))
     names = [cpu.name for cpu in cpus]
     if as_json:
         shared.print_json({"directory": str(cache.directory()), "cpus": names})
@@ -61,14 +59,12 @@ def precompile(
         click.echo(shared.safe(f"{cache.directory()}: compiled for {', '.join(names)}"))
 
 
-def _meet_variants(variants: Variants, feed: Mapping[str, Array]) -> None:
-    """Load each variant that a run with this feed, or with other sizes of it, could need."""
-    if not feed and isinstance(variants.first, Question):
-        unknown = variants.first.unknowns[0]
-        raise InputError(
-            f"the code depends on the {unknown.aspect} of the input {unknown.name!r}; "
-            "give a typical feed with --inputs"
-        )
-    values = check_feed(variants.signature, feed) if feed else {}
-    if variants.for_feed(values)[1].manifest.speculates:
-        variants.for_feed(values, speculate=False)
+def _meet_variants(chooser: Chooser[Artifact], feed: Mapping[str, Array]) -> None:
+    """Ask for each variant that a run with this feed, or with other sizes of it, could need."""
+    if not feed and isinstance(chooser.first, Question):
+        unknown = chooser.first.unknowns[0]
+        raise InputError(f"the code depends on {unknown}; give a typical feed with --inputs")
+    values = check_feed(chooser.signature, feed) if feed else {}
+    _, artifact = chooser.for_feed(values)
+    if artifact.manifest.speculates:
+        chooser.for_feed(values, speculate=False)

@@ -130,9 +130,10 @@ def glow_command(function: Callable[..., None]) -> click.Command:
 
 def glow_source(paths: Sequence[str], *companions: str) -> Source:
     """`companions` are files to fetch along with a model from the Hub."""
-    if len(paths) == 1 and paths[0].startswith("hf://"):
-        return open_source(hub.download(paths[0], companions))
-    return open_source(paths[0] if len(paths) == 1 else paths)
+    source = open_source(paths[0] if len(paths) == 1 else paths)
+    if isinstance(source, hub.HubSource):
+        source.fetch_companions(companions)
+    return source
 
 
 def lines_typed(prompt: str) -> Iterator[str]:
