@@ -1,5 +1,6 @@
 """castiron behind the standard `onnx.backend` interface."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,10 +39,8 @@ def prepare(model: Any, device: str = "CPU", **options: Any) -> PreparedModel:
     """Of `options`, those that `castiron.compile` takes go to it. Test runners pass others."""
     if not supports_device(device):
         raise InputError(f"castiron runs on the CPU, not on {device!r}")
-    known = ("threads", "shapes", "outputs", "precision", "cache")
-    return PreparedModel(
-        compile(model, **{name: options[name] for name in known if name in options})
-    )
+    known = options.keys() & inspect.signature(compile).parameters.keys()
+    return PreparedModel(compile(model, **{name: options[name] for name in known}))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
@@ -65,12 +64,15 @@ def run_node(
     }
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     graph = helper.make_graph([node], "node", [_described(*each) for each in feed.items()], outputs)
-    newest = defs.onnx_opset_version() if node.domain in ("", "ai.onnx") else 1
-    version = opset_version or (
-        defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else newest
-    )
+    version = opset_version or _newest_opset(node.domain)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
     return run_model(model, feed, device, **options)
+
+
+def _newest_opset(domain: str) -> int:
+    if domain in ("", "ai.onnx"):
+        return defs.onnx_opset_version()
+    return defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1
 
 
 def _described(name: str, value: Any) -> onnx.ValueInfoProto:

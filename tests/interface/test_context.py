@@ -105,3 +105,12 @@ def test_overlapping_use_raises():
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
     assert "in use" in errors[0] and "timed out" in errors[1]
+
+
+def test_an_output_that_will_not_share_its_memory_is_refused(context):
+    class Guarded:
+        def __dlpack__(self, **options):
+            raise BufferError("it requires a gradient")
+
+    with pytest.raises(InputError, match=r"output 'picked' cannot be bound.*gradient"):
+        context["picked"] = Guarded()

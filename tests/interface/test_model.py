@@ -1,4 +1,5 @@
 import gc
+import io
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import castiron
 from castiron import InputError, ModelError, Placeholder, RunError
@@ -83,26 +85,38 @@ def test_integers_must_fit():
         compiled("(uint8[n] x) => (y) { y = Identity(x) }").run({"x": np.array([256])})
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("y = Gather(x, i)", r"\(Gather\): the index -4 is out of range for an axis of size 3"),
-        ("y = Reshape(x, i)", "size must be between 0 and"),
-        ("y = Add(x, i)", "sizes 3 and 2 do not broadcast"),
-        ("y = Div(i, i)", "division by zero"),
-    ],
-)
-def test_a_failed_check_names_its_node(body, message):
-    model = compiled(f"(int64[n] x, int64[2] i) => (y) {{ {body} }}")
-    with pytest.raises(RunError, match=message):
-        model.run({"x": [1, 2, 3], "i": [0, -4]})
+def test_a_sequence_past_the_limit_is_refused():
+    model = compiled("(seq(uint8[n]) x) => (y) { y = SequenceLength(x) }")
+    with pytest.raises(InputError, match="'x' holds more elements than the limit"):
+        model.run({"x": [np.zeros(2**20, "uint8")] * 2**11})
 
 
-def test_a_tensor_larger_than_memory():
-    model = compiled("(int64[3] shape) => (y) { y = ConstantOfShape(shape) }")
-    with pytest.raises(RunError, match="out of memory"):
-        model.run({"shape": [2**30] * 3})
-    assert model.run({"shape": [1, 2, 3]})["y"].shape == (1, 2, 3)
+def test_options_of_the_wrong_type(layer):
+    feed = {"x": np.zeros((1, 64), "float32")}
+    assert list(layer.run(feed, outputs=layer.outputs[1], timeout=np.float32(60))) == ["h"]
+    for outputs in (0, [["y"]]):
+        with pytest.raises(InputError, match="by its name or its Placeholder"):
+            layer.run(feed, outputs=outputs)
+    with pytest.raises(InputError, match="positive number of seconds"):
+        layer.run(feed, timeout="1")
+
+
+def test_paths_that_cannot_be_followed(tmp_path):
+    with pytest.raises(ModelError, match="null character"):
+        castiron.compile("a\0b")
+    onnx.save(parse(LAYER, w=W), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    (tmp_path / "w.bin").unlink()
+    (tmp_path / "w.bin").symlink_to("w.bin")
+    with pytest.raises(ModelError, match=r"external data .*w\.bin: Too many levels"):
+        castiron.compile(tmp_path / "m.onnx")
+
+
+def test_a_damaged_image_is_a_run_error():
+    Image.fromarray(Random().integers((8, 8, 3), 0, 255, "uint8")).save(file := io.BytesIO(), "PNG")
+    encoded = np.array(file.getbuffer())
+    encoded[file.getvalue().index(b"IDAT") - 1] = 9  # The length of that chunk.
+    with pytest.raises(RunError, match=r"\(ImageDecoder\): broken PNG"):
+        compiled("(uint8[n] x) => (y) { y = ImageDecoder(x) }").run({"x": encoded})
 
 
 def test_results_belong_to_the_caller(layer):
@@ -176,3 +190,8 @@ def test_the_backend_runs_a_node():
     node = onnx.helper.make_node("Sub", ["a", "b"], ["c"])
     assert castiron.backend.run_node(node, [np.int64(5), np.array([1, 2])])["c"].tolist() == [4, 3]
     assert castiron.backend.supports_device("CPU") and not castiron.backend.supports_device("CUDA")
+
+
+def test_the_backend_passes_on_every_option_of_compile():
+    with pytest.raises(InputError, match="dtypes must map names"):
+        castiron.backend.prepare(parse(LAYER, w=W), dtypes={"x": "nonsense"}, rtol=0.1)

@@ -77,6 +77,7 @@ print(megabytes())
 model.trim()
 print(megabytes())
 model.run(huge)
+gc.collect = lambda: None  # Dropping it must be enough.
 del model
 print(megabytes())
 """)
@@ -97,9 +98,12 @@ print(time.process_time() - start)
 
 
 def test_eight_threads_on_two_models_give_the_bits_of_one():
-    models = [castiron.compile(network(seed), threads=3) for seed in range(2)]
+    models = [castiron.compile(network(seed), threads=1) for seed in range(2)]
     jobs = [(models[n % 2], {"x": Random(n).normal((n, 256))}) for n in range(0, 900, 7)]
     alone = [model.run(feed)["y"] for model, feed in jobs]
+    for model in models:
+        model.threads = 8
+    assert_same([model.run(feed)["y"] for model, feed in jobs], alone, 0, 0)
     with ThreadPoolExecutor(8) as pool:
         assert_same(list(pool.map(lambda job: job[0].run(job[1])["y"], jobs)), alone, 0, 0)
 
@@ -138,3 +142,14 @@ def test_processes_that_compile_at_once_or_are_killed_spoil_nothing(tmp_path, pr
     expected = castiron.compile(path, cache=False).run({"x": np.ones((1, 256), "float32")})["y"]
     assert results == {f"{expected[0]!s}\n".encode()}
     assert private_cache.stat().st_mode & 0o077 == 0
+
+
+def test_threads_may_be_changed_while_contexts_are_made():
+    model, contexts = castiron.compile(network()), []
+    # The hook does at each call what another thread could.
+    sys.setprofile(lambda _, event, __: event == "call" and contexts.append(model.context()))
+    try:
+        model.threads = 3
+    finally:
+        sys.setprofile(None)
+    assert contexts and model.threads == 3

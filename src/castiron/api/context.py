@@ -26,8 +26,8 @@ class Context:
         self._inputs = {each.name: each for each in inputs}
         self._outputs = {each.name: each for each in self._signature.outputs}
         self._lock = threading.Lock()
-        self._feed: dict[str, Any] = {}
-        self._assigned: dict[str, Any] = {}
+        self._feed: dict[str, Any] = {}  # What the next run takes.
+        self._assigned: dict[str, Any] = {}  # The same, as it was before anything was carried.
         self._bound_outputs: dict[str, Array] = {}
         self._carries: dict[str, str] = {}  # Input: the output that it takes.
         self._results: dict[str, Any] = {}
@@ -110,6 +110,7 @@ class Context:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
+        """Binding and running spell this out, since it takes longer than a small model does."""
         if not self._lock.acquire(blocking=False):
             raise RunError(_IN_USE)
         try:
@@ -119,15 +120,17 @@ class Context:
 
     def _offer_bound_outputs(self) -> None:
         """The model writes straight into a bound array, unless that could spoil another value."""
-        if direct := self._runner.direct:
-            for name, array in self._bound_outputs.items():
-                others = [x for other, x in self._bound_outputs.items() if other != name]
-                shared = (
-                    np.may_share_memory(array, x) for x in (*self._assigned.values(), *others)
-                )
-                unfit = array.dtype != direct.program.outputs[name].dtype
-                withheld = unfit or name in self._carries.values() or any(shared)
-                direct.bind_output(name, None if withheld else array)
+        if not (direct := self._runner.direct):
+            return
+        for name, array in self._bound_outputs.items():
+            others = [x for other, x in self._bound_outputs.items() if other != name]
+            in_use = (*self._assigned.values(), *others)
+            withheld = (
+                array.dtype != direct.program.outputs[name].dtype
+                or name in self._carries.values()  # A failed run must leave it unchanged.
+                or any(np.may_share_memory(array, x) for x in in_use)
+            )
+            direct.bind_output(name, None if withheld else array)
 
     def _fill_bound_outputs(self, results: dict[str, Any]) -> dict[str, Array]:
         for name, array in self._bound_outputs.items():
@@ -149,8 +152,8 @@ def _in_place(wanted: Placeholder, value: Any) -> Any:
     checked = feeds.check_value(wanted, value)
     if wanted.containers or wanted.dtype.hasobject:
         return value
-    has_memory = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
-    if has_memory and checked.size and not np.may_share_memory(checked, feeds.as_array(value)):
+    has_elements = feeds.has_memory(value) and checked.size
+    if has_elements and not np.may_share_memory(checked, feeds.as_array(value)):
         raise InputError(
             f"binding {wanted.name!r} would need a copy, so later changes would go unseen; "
             f"pass np.ascontiguousarray(value, {wanted.dtype.name!r})"
@@ -159,10 +162,12 @@ def _in_place(wanted: Placeholder, value: Any) -> Any:
 
 
 def _writable(wanted: Placeholder, value: Any) -> Array:
-    has_memory = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
-    if wanted.containers or wanted.dtype.hasobject or not has_memory:
+    if wanted.containers or wanted.dtype.hasobject or not feeds.has_memory(value):
         raise InputError(f"output {wanted.name!r} can be bound only to an array of numbers")
-    array = feeds.as_array(value)
+    try:
+        array = feeds.as_array(value)
+    except feeds.CONVERSION_ERRORS as error:
+        raise InputError(f"output {wanted.name!r} cannot be bound to this: {error}") from None
     dtype = array.dtype if wanted.dtype == UNKNOWN else wanted.dtype
     if array.dtype != dtype or not array.flags.carray:
         raise InputError(f"output {wanted.name!r} needs a writable, contiguous {dtype} array")

@@ -44,7 +44,7 @@ def compile(
     """
     if precision not in get_args(Precision):
         raise InputError(f"precision must be 'full' or 'fast', not {precision!r}")
-    names = None if outputs is None else tuple(dict.fromkeys(_names(outputs)))
+    names = None if outputs is None else tuple(dict.fromkeys(feeds.names_in(outputs)))
     variant = Variant(_pins(shapes or {}), names, precision=precision, dtypes=_dtypes(dtypes or {}))
     return Model(open_source(source), variant, threads, cache)
 
@@ -65,7 +65,7 @@ def open_source(source: Any) -> Source:
         return Caffe2Source.in_folder(path) if is_folder(path) else FileSource(path)
     if isinstance(source, bytes | bytearray | memoryview):
         return MemorySource({MAIN: bytes(source)})
-    if type(source).__name__ != "ModelProto":
+    if type(source).__name__ != "ModelProto":  # By name, to spare a warm start importing onnx.
         raise InputError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     from google.protobuf.message import EncodeError
 
@@ -73,10 +73,6 @@ def open_source(source: Any) -> Source:
         return MemorySource({MAIN: source.SerializeToString()})
     except EncodeError:
         raise ModelError("a model over 2 GB must be saved with external data first") from None
-
-
-def _names(keys: Iterable[str | Placeholder]) -> list[str]:
-    return list(map(feeds.name_in, [keys] if isinstance(keys, str) else keys))
 
 
 def _pins(
@@ -146,7 +142,7 @@ class Model:
         if outputs is None:
             return results
         try:
-            return {name: results[name] for name in _names(outputs)}
+            return {name: results[name] for name in feeds.names_in(outputs)}
         except KeyError as missing:
             raise feeds.unknown_name(missing.args[0], "output", results) from None
 

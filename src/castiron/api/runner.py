@@ -2,17 +2,20 @@
 
 import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
+
+import numpy as np
 
 from castiron.api.variants import Variants
 from castiron.base.artifact import Variant
+from castiron.base.dtypes import Array
 from castiron.base.errors import InputError
 from castiron.base.strings import StringTable
 from castiron.runtime import feeds, host, ports
 from castiron.runtime.session import MisspeculationError, Program, Session
 
-_LONGEST_TIMEOUT = 2**62
+_LONGEST_SECONDS = 2.0**30  # Its nanoseconds fit an int64.
 
 
 class Runner:
@@ -21,7 +24,7 @@ class Runner:
     def __init__(self, variants: Variants, threads: int) -> None:
         self.variants, self.threads = variants, threads
         self._sessions: dict[Program, list[Session]] = {}
-        self._family = weakref.WeakSet([self])
+        self._family = weakref.WeakKeyDictionary({self: None})
         self.direct: Session | None = None
         """A session that takes the caller's feed and gives the caller's results as they are."""
         if isinstance(variants.first, Program):
@@ -35,7 +38,8 @@ class Runner:
             and all(unknown.aspect != "value" for unknown, _ in variant.answers)
             and all(map(ports.is_plain, (*signature.inputs, *signature.outputs)))
         ):
-            self.direct = self._add_session(program)
+            self.direct = Session(program, self.threads)
+            self._keep(self.direct)
 
     def sessions(self) -> list[Session]:
         return [session for some in list(self._sessions.values()) for session in some]
@@ -44,11 +48,12 @@ class Runner:
         """A runner with sessions of its own, which follows this one's number of threads."""
         child = Runner(self.variants, self.threads)
         child._family = self._family
-        self._family.add(child)
+        self._family[child] = None
         return child
 
     def set_threads(self, threads: int) -> None:
-        for runner in list(self._family):
+        # `keyrefs` copies in one step. Iterating would fail if another thread spawned meanwhile.
+        for runner in filter(None, (reference() for reference in self._family.keyrefs())):
             runner.threads = threads
             for session in runner.sessions():
                 session.set_threads(threads)
@@ -80,27 +85,35 @@ class Runner:
         feed = ports.encode(program.inputs, values, strings)
         token = host.current_strings.set(strings)
         try:
-            attempts = (
-                session.run(feed, nanoseconds) for session in self._sessions.get(program, ())
-            )
-            arrays = next((found for found in attempts if found is not None), None)
-            while arrays is None:  # Another thread may take the new session first.
-                arrays = self._add_session(program).run(feed, nanoseconds)
+            arrays = self._run_on_a_free_session(program, feed, nanoseconds)
         except MisspeculationError:
             return self.run_checked(values, timeout, speculate=False)
         finally:
             host.current_strings.reset(token)
         return ports.decode(program.interface.signature.outputs, program.outputs, arrays, strings)
 
-    def _add_session(self, program: Program) -> Session:
+    def _run_on_a_free_session(
+        self, program: Program, feed: dict[Hashable, Array], nanoseconds: int
+    ) -> dict[Hashable, Array]:
+        for session in self._sessions.get(program, ()):
+            if (arrays := session.run(feed, nanoseconds)) is not None:
+                return arrays
         session = Session(program, self.threads)
-        self._sessions.setdefault(program, []).append(session)
-        return session
+        try:
+            arrays = session.run(feed, nanoseconds)
+        finally:
+            self._keep(session)  # Not before, or another thread could take it first.
+        assert arrays is not None, "an idle session has declined a checked feed"
+        return arrays
+
+    def _keep(self, session: Session) -> None:
+        self._sessions.setdefault(session.program, []).append(session)
+        session.set_threads(self.threads)  # The number may have changed while it ran.
 
 
 def _in_nanoseconds(timeout: float | None) -> int:
     if timeout is None:
         return 0
-    if not isinstance(timeout, int | float) or not timeout > 0:
+    if not isinstance(timeout, int | float | np.floating | np.integer) or not timeout > 0:
         raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
-    return math.ceil(min(timeout * 1e9, _LONGEST_TIMEOUT))
+    return math.ceil(float(min(timeout, _LONGEST_SECONDS)) * 1e9)

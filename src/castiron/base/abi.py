@@ -35,7 +35,7 @@ class Status(IntEnum):
 
 
 FIRST_CHECK = len(Status)
-OUT_OF_MEMORY_MESSAGE = "out of memory: a tensor needs {:,} bytes"
+OUT_OF_MEMORY_MESSAGE = "out of memory: a tensor needs {:,} bytes; feed less at a time"
 
 
 def failure_message(place: str, problem: str, values: Sequence[object]) -> str:

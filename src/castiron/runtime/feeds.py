@@ -10,11 +10,12 @@ import numpy as np
 from castiron.base.abi import MAX_ELEMENT_RANK
 from castiron.base.artifact import Placeholder, Signature
 from castiron.base.dtypes import BOOL, OBJECT, Array, DType, kind_of, name_of
-from castiron.base.errors import InputError, listed
+from castiron.base.errors import InputError, RunError, listed
 from castiron.base.limits import MAX_DIM
 
 _LITERALS = (list, tuple, int, float, str)
-_CONVERSION_ERRORS = (ValueError, TypeError, BufferError, RuntimeError)
+CONVERSION_ERRORS = (ValueError, TypeError, BufferError, RuntimeError)
+"""What NumPy and the exporters of DLPack raise for a value that is no array."""
 
 
 def unknown_name(name: object, kind: str, known: Iterable[str]) -> InputError:
@@ -24,8 +25,19 @@ def unknown_name(name: object, kind: str, known: Iterable[str]) -> InputError:
     return InputError(f"the model has no {kind} {name!r}; {hint}")
 
 
-def name_in(key: str | Placeholder) -> str:
-    return key.name if isinstance(key, Placeholder) else key
+def name_in(key: object) -> str:
+    if isinstance(key, str):
+        return key
+    if isinstance(key, Placeholder):
+        return key.name
+    raise InputError(f"a tensor goes by its name or its Placeholder, not by {key!r}")
+
+
+def names_in(keys: object) -> list[str]:
+    """Of one key, or of several."""
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        return [name_in(keys)]
+    return list(map(name_in, keys))
 
 
 def check_feed(signature: Signature, feed: Mapping[Any, Any]) -> dict[str, Any]:
@@ -36,7 +48,9 @@ def check_feed(signature: Signature, feed: Mapping[Any, Any]) -> dict[str, Any]:
     for name in given:
         if name not in known:
             raise unknown_name(name, "input", known)
-    given |= {x.name: given.get(x.name) for x in signature.inputs if "optional" in x.containers}
+    for each in signature.inputs:
+        if "optional" in each.containers:
+            given.setdefault(each.name, None)
     absent = (each for each in signature.inputs if each.name not in given)
     if missing := [each.name for each in absent if each not in signature.initializers]:
         raise InputError(f"the feed lacks {listed(missing)}{signature.hint}")
@@ -52,7 +66,7 @@ def typed_for(signature: Signature, wanted: Placeholder, value: Any) -> Placehol
         return wanted
     try:
         dtype = as_array(value).dtype.newbyteorder("=")
-    except _CONVERSION_ERRORS:
+    except CONVERSION_ERRORS:
         return wanted  # `check_value` says what is wrong.
     if kind_of(dtype) == "V" or (isinstance(value, _LITERALS) and dtype != BOOL):
         return wanted
@@ -80,6 +94,8 @@ def check_value(wanted: Placeholder, value: Any) -> Any:
     elements = [_to_array(wanted.name, element, wanted.dtype) for element in value]
     if any(element.ndim > MAX_ELEMENT_RANK for element in elements):
         raise InputError(f"input {wanted.name!r} holds a tensor of rank above {MAX_ELEMENT_RANK}")
+    if sum(element.size for element in elements) > MAX_DIM:  # They cross as one axis.
+        raise InputError(f"input {wanted.name!r} holds more elements than the limit, {MAX_DIM}")
     return elements
 
 
@@ -89,17 +105,26 @@ def as_array(value: Any) -> Array:
     return np.from_dlpack(value) if foreign else np.asarray(value)
 
 
+def has_memory(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
+
+
 def _to_array(name: str, value: Any, dtype: DType) -> Array:
-    literal = isinstance(value, _LITERALS)
+    """Dense and aligned. It is a copy only if it has to be."""
     try:
-        array = np.array(value, OBJECT) if dtype == OBJECT else as_array(value)
         if dtype == OBJECT:
+            array = np.array(value, OBJECT)
             return np.array([_text(element) for element in array.flat], OBJECT).reshape(array.shape)
-    except _CONVERSION_ERRORS as error:
+        array = as_array(value)
+        if array.dtype != dtype:
+            array = _convert(name, array, dtype, literal=isinstance(value, _LITERALS))
+        return np.require(array, requirements=["C", "A", "E"]).view(dtype)
+    except CONVERSION_ERRORS as error:
         raise InputError(f"input {name!r} is not a tensor of {name_of(dtype)}: {error}") from None
-    if array.dtype != dtype:
-        array = _convert(name, array, dtype, literal=literal)
-    return np.require(array, requirements=["C", "A", "E"]).view(dtype)
+    except MemoryError:
+        raise RunError(
+            f"out of memory: a dense copy of input {name!r} does not fit; feed less at a time"
+        ) from None
 
 
 def _text(element: object) -> str:
@@ -117,13 +142,14 @@ def _convert(name: str, array: Array, dtype: DType, *, literal: bool) -> Array:
     problem = f"input {name!r} must be {dtype.name}, not {found.name}"
     if not (_is_integral(found) or "float" in found.name):
         raise InputError(problem)
+    to_integers = _is_integral(dtype) and (literal or _is_integral(found))
+    widens = not _is_integral(found) and np.can_cast(found, dtype)
+    if not (literal or to_integers or widens):
+        raise InputError(f"{problem}; convert it with .astype({dtype.name!r})")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if _is_integral(dtype) and (literal or _is_integral(found)):
-        if not np.array_equal(converted, array):
-            raise InputError(f"input {name!r} must be {dtype.name}, which cannot hold its values")
-    elif not (literal or (not _is_integral(found) and np.can_cast(found, dtype))):
-        raise InputError(f"{problem}; convert it with .astype({dtype.name!r})")
+    if to_integers and not np.array_equal(converted, array):
+        raise InputError(f"input {name!r} must be {dtype.name}, which cannot hold its values")
     return converted
 
 

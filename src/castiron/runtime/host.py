@@ -54,7 +54,10 @@ def _compute(call: HostCall, words: Any) -> list[Array]:
     from castiron.runtime import host_functions
 
     unknown = [
-        (i, axis) for i, p in enumerate(call.results) for axis, n in enumerate(p.shape) if n is None
+        (result, axis)
+        for result, port in enumerate(call.results)
+        for axis, size in enumerate(port.shape)
+        if size is None
     ]
     given = (words[position] for position in count(len(unknown)))
     operands = [_read(port, given) for port in call.operands]
@@ -62,6 +65,8 @@ def _compute(call: HostCall, words: Any) -> list[Array]:
         answers = getattr(host_functions, call.function)(*operands, **dict(call.attributes))
     except (ValueError, OverflowError, OSError) as error:
         raise RunError(f"{call.place}: {error}") from None
+    except MemoryError:
+        raise RunError(f"{call.place}: out of memory; feed less at a time") from None
     results = [
         current_strings.get().encode(np.asarray(answer, object))
         if port.dtype == STRING

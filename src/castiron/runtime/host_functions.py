@@ -47,15 +47,10 @@ def full_match(texts: Array, *, pattern: str) -> Results:
 
 
 def split(texts: Array, *, delimiter: str, most: int) -> Results:
-    return _padded_rows(
-        [text.split(delimiter or None, most) if text else [] for text in texts.flat], texts.shape
-    )
-
-
-def _padded_rows(rows: list[list[str]], shape: tuple[int, ...], fill: str = "") -> Results:
+    rows = [text.split(delimiter or None, most) if text else [] for text in texts.flat]
     width = max(map(len, rows), default=0)
-    padded = np.array([row + [fill] * (width - len(row)) for row in rows], OBJECT)
-    return padded.reshape(*shape, width), np.reshape([len(row) for row in rows], shape)
+    padded = np.array([row + [""] * (width - len(row)) for row in rows], OBJECT)
+    return padded.reshape(*texts.shape, width), np.reshape(list(map(len, rows)), texts.shape)
 
 
 def normalise(
@@ -79,5 +74,5 @@ def decode_image(encoded: Array, *, mode: str) -> Results:
     try:
         with Image.open(io.BytesIO(encoded.tobytes())) as image:
             return (np.atleast_3d(np.asarray(image.convert(mode))),)
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, SyntaxError) as error:  # The second is for a bad PNG.
         raise ValueError(error) from None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,14 @@ def is_plain(placeholder: Placeholder) -> bool:
 def encode(
     ports: Mapping[Hashable, Port], values: Mapping[str, Any], strings: StringTable
 ) -> dict[Hashable, Array]:
-    firsts = {port.name: port for port in list(ports.values())[::-1]}
-    parts = {port.name: iter(_parts(values[port.name], port.dtype)) for port in firsts.values()}
-    arrays = {key: next(parts[port.name]) for key, port in ports.items()}
-    return {
-        key: (strings.encode(array) if array.dtype == OBJECT else array).view(ports[key].dtype)
-        for key, array in arrays.items()
-    }
+    parts: dict[str, Iterator[Array]] = {}
+    feed = {}
+    for key, port in ports.items():
+        if port.name not in parts:  # A container's first port has the dtype of its elements.
+            parts[port.name] = iter(_parts(values[port.name], port.dtype))
+        array = next(parts[port.name])
+        feed[key] = (strings.encode(array) if array.dtype == OBJECT else array).view(port.dtype)
+    return feed
 
 
 def _parts(value: Any, dtype: DType) -> Sequence[Array]:

@@ -90,6 +90,7 @@ _states: weakref.WeakSet[_State] = weakref.WeakSet()
 
 
 def _reseed_all() -> None:
+    """Or every forked worker would draw the same random numbers."""
     for state in _states:
         state.reseed()
 
@@ -107,24 +108,31 @@ class Session:
         self.set_threads(threads)
         inputs, outputs = program.inputs, program.outputs
         ports = [*inputs.items(), *outputs.items()]
-        sizes = [np.array([-1 if n is None else n for n in p.shape], INT64) for _, p in ports]
-        words = (len(inputs) * len(Tensor), len(outputs) * len(Tensor), len(outputs) * len(Block))
-        tables = [np.zeros(count, INT64) for count in words]
+        sizes = [_wanted_sizes(port) for _, port in ports]
+        tables = {
+            Call.INPUTS: np.zeros(len(inputs) * len(Tensor), INT64),
+            Call.OUTPUTS: np.zeros(len(outputs) * len(Tensor), INT64),
+            Call.OFFERS: np.zeros(len(outputs) * len(Block), INT64),
+        }
         spares, fail = [None] * (2 * len(outputs)), state.fail
 
         record = self._record = np.zeros(len(Call) + len(ports) * len(CallPort), INT64)
-        record[: Call.BUSY] = [
-            program.library.addresses[abi.ENTRY],
-            *(array.ctypes.data for array in (state.context, *tables)),
-            *(len(inputs), len(outputs), _numpy_api(), id(spares), id(fail)),
-        ]
+        record[Call.ENTRY] = program.library.addresses[abi.ENTRY]
+        record[Call.CONTEXT] = state.context.ctypes.data
+        for word, table in tables.items():
+            record[word] = table.ctypes.data
+        record[Call.INPUT_COUNT], record[Call.OUTPUT_COUNT] = len(inputs), len(outputs)
+        record[Call.NUMPY_API] = _numpy_api()
+        record[Call.SPARES], record[Call.FAIL] = id(spares), id(fail)
         rows = record[len(Call) :].reshape(-1, len(CallPort))
         for row, (key, port), wanted in zip(rows, ports, sizes, strict=True):
-            row[: CallPort.BOUND] = [id(key), id(port.dtype), len(wanted), wanted.ctypes.data]
+            row[CallPort.KEY], row[CallPort.DTYPE] = id(key), id(port.dtype)
+            row[CallPort.RANK], row[CallPort.SIZES] = len(wanted), wanted.ctypes.data
         self._output_rows = dict(zip(outputs, rows[len(inputs) :], strict=True))
         self._bound: dict[Hashable, Array | None] = {}
-        address = program.support.addresses[Support.RUN_FROM_PYTHON]
-        self.run = _builtin(address, (record, spares, fail, sizes, tables, self._bound))
+        # The record holds bare addresses, so the builtin owns all that they point to.
+        owned = (record, spares, fail, sizes, tables, self._bound)
+        self.run = _builtin(program.support.addresses[Support.RUN_FROM_PYTHON], owned)
 
     def set_threads(self, threads: int) -> None:
         self._state.context[Header.THREADS] = threads
@@ -147,6 +155,10 @@ class Session:
     def trim(self) -> None:
         address = self.program.support.addresses[Support.TRIM_FROM_PYTHON]
         ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)(self._record.ctypes.data)
+
+
+def _wanted_sizes(port: Port) -> Array:
+    return np.array([-1 if size is None else size for size in port.shape], INT64)
 
 
 @functools.cache
