@@ -1,12 +1,16 @@
 import json
+import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from castiron import InputError
+from castiron.tools.tensor_files import read_tensors
 from support import parse
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits"
@@ -104,3 +108,45 @@ def test_verify_names_the_first_node_that_differs(tmp_path):
     onnx.save(model, path, save_as_external_data=True)
     first = json.loads(castiron("verify", path, "--json", status=1))["first"]
     assert (first["node"], first["tensor"]) == ("node for 'r' (RandomUniformLike)", "r")
+
+
+@pytest.mark.parametrize(
+    ("peer", "timeout", "failure"),
+    [
+        ("import time; time.sleep(3600)", 0.5, "no answer in 0.5 s"),
+        ("import os; os._exit(1)", 300, "its process died"),
+    ],
+)
+def test_bench_goes_on_without_a_peer_that_hangs_or_dies(
+    tmp_path, monkeypatch, peer, timeout, failure
+):
+    (tmp_path / "openvino.py").write_text(peer)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    options = ["--against", "openvino", "--seconds", 0, "--timeout", timeout, "--json"]
+    engines = json.loads(castiron("bench", DIGITS, *options))["engines"]
+    assert engines["openvino"] == {"failure": failure} and engines["castiron"]["ratio"] == 1
+
+
+def test_a_damaged_tensor_file_is_an_input_error(tmp_path):
+    np.savez_compressed(path := tmp_path / "in.npz", a=np.arange(9))
+    content, refused = path.read_bytes(), 0
+    for position in range(len(content)):
+        path.write_bytes(content[:position] + b"\x63" + content[position + 1 :])
+        try:
+            read_tensors(path)
+        except InputError:
+            refused += 1
+    assert refused > len(content) / 3
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("data.pkl", "")
+    with pytest.raises(InputError, match=r"'data\.pkl' is not a NumPy array"):
+        read_tensors(path)
+
+
+def test_an_input_too_large_to_make_up(tmp_path):
+    onnx.save(parse("(float[10000000, 10000000] x) => (y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    assert castiron("bench", tmp_path / "m.onnx", status=1).startswith("castiron: out of memory")
+
+
+def test_an_error_cannot_steer_the_terminal():
+    assert r"\x1b[2J.onnx" in castiron("run", "\x1b[2J.onnx", status=1)

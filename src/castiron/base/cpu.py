@@ -37,7 +37,8 @@ class Cpu:
 def host_cpu() -> Cpu:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    (architecture, system), name = _parse(llvm.get_process_triple()), llvm.get_host_cpu_name()
+    architecture, system = _parse(llvm.get_process_triple())
+    name = llvm.get_host_cpu_name()
     if architecture == "x86_64":  # Not by its name: a hypervisor may hide some.
         found = [feature for feature, there in llvm.get_host_cpu_features().items() if there]
     elif "linux" in system:  # LLVM does not look for the dot products.
@@ -70,7 +71,8 @@ def named_cpu(name: str, triple: str | None = None) -> Cpu:
 
 def chosen_cpu(name: str | None, triple: str | None) -> Cpu:
     """This machine's CPU by default, and the baseline if there is only a triple."""
-    return named_cpu(name if name is not None else NATIVE if triple is None else GENERIC, triple)
+    default = NATIVE if triple is None else GENERIC
+    return named_cpu(default if name is None else name, triple)
 
 
 def host_can_run(cpu: Cpu) -> bool:
@@ -90,5 +92,5 @@ def _parse(triple: str) -> tuple[Architecture, str]:
 
 def _cpu(architecture: Architecture, system: str, name: str, found: Collection[str]) -> Cpu:
     known = X86_FEATURES if architecture == "x86_64" else ARM_FEATURES
-    flags = ("-+"[feature in found] + feature for feature in known)
+    flags = (("+" if feature in found else "-") + feature for feature in known)
     return Cpu(f"{architecture}-{system}", name, ",".join(flags))

@@ -18,7 +18,8 @@ class ModelError(Error):
         """Name the node at fault, unless one nested inside it has been named."""
         if not self.place:
             self.place = place
-            self.args = (f"{place}: {self}" + f"\n  operands: {operands}" * bool(operands),)
+            details = f"\n  operands: {operands}" if operands else ""
+            self.args = (f"{place}: {self}{details}",)
 
 
 class InputError(Error):
@@ -38,5 +39,5 @@ class OperandError(ModelError):
 
 def listed(names: Sequence[str]) -> str:
     """Names for a message."""
-    shown = ", ".join(map(repr, names[:_MOST_LISTED]))
-    return shown + ", ..." * (len(names) > _MOST_LISTED) or "none"
+    shown = ", ".join(map(repr, names[:_MOST_LISTED])) or "none"
+    return f"{shown}, ..." if len(names) > _MOST_LISTED else shown

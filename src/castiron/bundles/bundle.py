@@ -77,11 +77,11 @@ class Bundle:
         inputs, outputs = self.interface.inputs, self.interface.outputs
         if others or not program.capacities or any(None in port.shape for port in outputs):
             return None
+        # The first slots are the outputs'.
         pairs = zip(outputs, program.capacities, strict=False)
         room = (max(byte_count(port), capacity) for port, capacity in pairs)
+        context_bytes = program.manifest.context_words * WORD
         return Regions(
-            offsets_of([*map(byte_count, inputs), *room]),
-            offsets_of(
-                [program.manifest.context_words * WORD, *program.capacities[len(outputs) :]]
-            ),
+            mutable=offsets_of([*map(byte_count, inputs), *room]),
+            activations=offsets_of([context_bytes, *program.capacities[len(outputs) :]]),
         )

@@ -1,11 +1,9 @@
 """Writes a bundle's files. None takes an older one's place until all are complete."""
 
-import os
-import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
+from castiron.base.c_compiler import link_shared_library
 from castiron.base.cpu import Cpu, host_cpu
 from castiron.base.errors import Error
 from castiron.bundles.bundle import Bundle
@@ -42,17 +40,7 @@ def _link(name: str, cpu: Cpu, folder: Path) -> str:
     library = f"lib{name}.{'so' if is_linux else 'dylib'}"
     # Debian's name for a cross compiler.
     usual = "cc" if cpu.triple == host_cpu().triple else f"{cpu.triple.replace('-unknown', '')}-gcc"
-    compiler = shlex.split(os.environ.get("CC", "")) or [usual]
     own_name = f"-Wl,-soname,{library}" if is_linux else f"-Wl,-install_name,@rpath/{library}"
     files = (folder / f"{name}.o", "-o", folder / library)
-    command = [*compiler, "-shared", own_name, *map(str, files), "-lm", "-lpthread"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise Error(
-            f"--shared needs a C compiler, but cannot run {compiler[0]}: {error.strerror}; "
-            "$CC names another"
-        ) from None
-    if done.returncode:
-        raise Error(f"{compiler[0]} could not link {library}: {done.stderr.strip()}")
+    link_shared_library([own_name, *files, "-lm", "-lpthread"], usual)
     return library

@@ -28,6 +28,7 @@ def header(bundle: Bundle) -> str:
         return _fill("bundle.h", bundle.name, **fields, static="")
     fields["mutable_size"] = max(regions.mutable[-1], ALIGNMENT)  # C has no arrays of size 0.
     fields["activations_size"] = regions.activations[-1]
+    # The offsets come last, since their names must avoid every other macro in the header.
     static = _fill("static.h", bundle.name, **fields, offsets="$offsets")
     text = _fill("bundle.h", bundle.name, **fields, static=static)
     return Template(text).substitute(offsets="\n".join(_offset_macros(bundle, regions, text)))

@@ -18,6 +18,8 @@ MESSAGE_BYTES = 4096
 _FIRST_MARK = 0xF8
 _GROUPED = MAX_REPORTED_VALUES  # Added to a mark for commas between the thousands.
 _LONGEST_NUMBER = len(f"{-(2**63):,}")
+_UNITS = 18  # The place of the last of an int64's digits.
+_POWERS_OF_TEN = [10**n for n in range(_UNITS, -1, -1)]
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,16 @@ def template(text: str) -> bytes:
     return text.replace("\0", r"\x00").encode(errors="surrogateescape") + b"\0"
 
 
+def _words(numbers: Sequence[int]) -> bytes:
+    return b"".join(number.to_bytes(abi.WORD, "little") for number in numbers)
+
+
 def choose_template(fn: Function, texts: Sequence[str], number: Val) -> Pointer:
     starts, joined = {}, bytearray()
     for text in dict.fromkeys(texts):
         starts[text] = len(joined)
         joined += template(text)
-    table = b"".join(starts[text].to_bytes(abi.WORD, "little") for text in texts)
+    table = _words([starts[text] for text in texts])
     return fn.data(bytes(joined)) + fn.data(table, INT64)[number]
 
 
@@ -79,12 +85,11 @@ def _define_append(module: Module) -> str:
             with fn.when(number < 0):
                 put(ord("-"))
             size = (number < 0).select(-number, number).cast(UINT64)
-            with fn.loop(19) as place:  # An int64 has at most so many digits.
-                powers = b"".join((10**n).to_bytes(abi.WORD, "little") for n in range(18, -1, -1))
-                leading = size / fn.data(powers, UINT64)[place]
-                with fn.when(leading.ne(0) | place.eq(18)):
+            with fn.loop(len(_POWERS_OF_TEN)) as place:
+                leading = size / fn.data(_words(_POWERS_OF_TEN), UINT64)[place]
+                with fn.when(leading.ne(0) | place.eq(_UNITS)):
                     put(leading % 10 + ord("0"))
-                    with fn.when((mark >= _GROUPED) & (place % 3).eq(0) & (place < 18)):
+                    with fn.when((mark >= _GROUPED) & (place % 3).eq(0) & (place < _UNITS)):
                         put(ord(","))
 
         with fn.when(length.get() < MESSAGE_BYTES - _LONGEST_NUMBER):

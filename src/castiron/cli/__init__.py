@@ -14,6 +14,8 @@ from castiron.cli import (
     onnxifi,
     precompile,
     run,
+    show_cache,
+    terminal,
     translate,
     verify,
 )
@@ -28,7 +30,7 @@ from castiron.cli import (
         measure.profile,
         verify.verify,
         examine.inspect,
-        examine.show_cache,
+        show_cache.show_cache,
         precompile.precompile,
         bundle.bundle,
         onnxifi.onnxifi,
@@ -45,5 +47,8 @@ def main() -> None:
     try:
         commands(prog_name="castiron")
     except Error as error:
-        click.echo(f"castiron: {error}", err=True)
+        terminal.complain(error)
+        sys.exit(1)
+    except MemoryError as error:
+        terminal.complain(f"out of memory. {error}".strip())
         sys.exit(1)

@@ -7,15 +7,15 @@ import click
 
 from castiron.base.artifact import Variant
 from castiron.base.cpu import chosen_cpu
-from castiron.cli import shared, targets
+from castiron.cli import options, targets, terminal
 
 
 @click.command("bundle")
-@shared.model_argument
+@options.model_argument
 @click.option("-o", "folder", required=True, type=click.Path(path_type=Path), metavar="DIR")
 @click.option("--name", help="Starts the names of files and functions. Default: the model file's.")
-@shared.init_net_option
-@shared.variant_options
+@options.init_net_option
+@options.variant_options
 @targets.pinning_options
 @click.option(
     "--value",
@@ -27,7 +27,7 @@ from castiron.cli import shared, targets
 @targets.target_option
 @targets.cpu_option()
 @click.option("--shared", "link", is_flag=True, help="Also link a shared library, with $CC or cc.")
-@shared.json_option
+@options.json_option
 def bundle(
     model: str,
     folder: Path,
@@ -47,16 +47,16 @@ def bundle(
     from castiron.bundles.files import write_bundle
     from castiron.bundles.names import default_name
 
-    cpu, source = chosen_cpu(cpu_name, triple), shared.source_of(model, init_net)
+    cpu, source = chosen_cpu(cpu_name, triple), options.source_of(model, init_net)
     variant = targets.pinned(variant, shapes, outputs)
     name = default_name(Path(model).stem) if name is None else name
-    with shared.progress("Compiling"):
+    with terminal.progress("Compiling"):
         made, code = compile_bundle(
             source, name, variant, cpu, targets.named_numbers("--value", values)
         )
         files = [str(path) for path in write_bundle(made, code, folder, shared=link)]
     if as_json:
         report = {"name": name, "target": cpu.triple, "cpu": cpu.name, "files": files}
-        shared.print_json(report | {"static": made.regions is not None})
+        terminal.print_json(report | {"static": made.regions is not None})
     else:
-        click.echo("\n".join(map(shared.safe, files)))
+        click.echo("\n".join(map(terminal.safe, files)))

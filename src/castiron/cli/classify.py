@@ -13,7 +13,7 @@ from castiron.api.variants import Variants
 from castiron.base.artifact import Variant
 from castiron.base.errors import InputError
 from castiron.base.source import Caffe2Source, Source, is_folder
-from castiron.cli import shared
+from castiron.cli import glow, terminal
 from castiron.tools import text_files
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _list_of(kind: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
     return lambda text: tuple(map(kind, text.split(",")))
 
 
-@shared.glow_command
+@glow.command
 @click.argument("images", nargs=-1)
 @click.option("--input-image-dir", "folders", multiple=True, help="Classify a folder's images.")
 @click.option("--input-image-list-file", "listing", type=_PATH, help="One path on each line.")
@@ -72,25 +72,25 @@ def classify(
     from castiron.tools import classifier as tool
 
     groups = _groups(images, folders, listing, expected)
-    source = shared.glow_source(paths, tool.PREPROCESSOR_CONFIG, tool.CONFIG)
+    source = glow.source_of(paths, tool.PREPROCESSOR_CONFIG, tool.CONFIG)
     origin, framing, scaling = _preprocessing(source, **scaling_flags)
     names = tool.read_labels(source, labels)
     variant = replace(variant, outputs=(output_name,) if output_name else None)
-    with shared.progress("Compiling"):
+    with terminal.progress("Compiling"):
         classifier = tool.Classifier(
             Variants(source, variant, cached=True), threads, framing, scaling, layout
         )
     used = "bytes, as the model takes them" if classifier.takes_bytes else f"{origin} ({scaling})"
-    click.echo(shared.safe(f"Preprocessing: {used}"), err=True)
+    click.echo(terminal.safe(f"Preprocessing: {used}"), err=True)
     if not as_json:
-        click.echo(f"Model: {shared.safe(paths[0])}")
+        click.echo(f"Model: {terminal.safe(paths[0])}")
 
     wanted, failures, report, logits = iter(expected or ()), 0, [], False
     for group in groups:
         for file, scores in classifier.classify(group, minibatch, _announce):
             label = next(wanted, None)
             if isinstance(scores, InputError):
-                shared.complain(scores)
+                terminal.complain(scores)
                 failures += 1
                 continue
             logits = logits or scores.min() < 0
@@ -105,13 +105,13 @@ def classify(
             else:
                 _print_ranks(file, ranks)
             if label is not None and all(each["label"] != label for each in ranks):
-                shared.complain(InputError(f"{file} does not have the label {label}"))
+                terminal.complain(InputError(f"{file} does not have the label {label}"))
                 failures += 1
     if logits and not softmax:
         click.echo("These scores are logits. --compute-softmax gives probabilities.", err=True)
     if as_json:
-        shared.print_json({"model": paths[0], "images": report})
-    shared.exit_with_count(failures)
+        terminal.print_json({"model": paths[0], "images": report})
+    glow.exit_with_count(failures)
 
 
 def _announce(form: object) -> None:
@@ -120,9 +120,9 @@ def _announce(form: object) -> None:
 
 def _print_ranks(file: str, ranks: Sequence[dict[str, Any]]) -> None:
     for number, rank in enumerate(ranks, 1):
-        start = f" File: {shared.safe(file)}" if number == 1 else "\t" * 5
+        start = f" File: {terminal.safe(file)}" if number == 1 else "\t" * 5
         result = f"Label-K{number}: {rank['label']} (probability: {rank['probability']:.4f})"
-        click.echo(f"{start}\t{result} {shared.safe(rank['name'] or '')}".rstrip())
+        click.echo(f"{start}\t{result} {terminal.safe(rank['name'] or '')}".rstrip())
 
 
 def _groups(
@@ -139,7 +139,7 @@ def _groups(
             yield from map(str, images_in(Path(name))) if is_folder(name) else [name]
 
     if list(images) == ["-"]:
-        lines = shared.lines_typed("Enter image filenames to classify: ")
+        lines = terminal.lines_typed("Enter image filenames to classify: ")
         return (list(expanded([x] if os.path.lexists(x) else x.split())) for x in lines)
     listed = filter(None, text_files.read_lines(listing)) if listing else ()
     files = list(expanded([*images, *listed]))

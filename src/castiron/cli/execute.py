@@ -6,7 +6,7 @@ import signal
 import click
 
 from castiron.base.errors import Error
-from castiron.cli.shared import safe
+from castiron.cli.terminal import safe
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

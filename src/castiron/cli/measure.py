@@ -3,15 +3,19 @@
 import importlib.util
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from castiron.base.artifact import Variant
 from castiron.base.errors import InputError, RunError
 from castiron.base.source import Caffe2Source, Source
-from castiron.cli import shared
-from castiron.tools import tensor_files
-from castiron.tools.engines import PEERS
+from castiron.cli import options, terminal
+from castiron.tools import output_files
+from castiron.tools.engines import PATIENCE, PEERS
+
+if TYPE_CHECKING:
+    from castiron.tools.profiling import KernelTime
 
 _seconds_option = click.option(
     "--seconds",
@@ -28,37 +32,42 @@ def _peers(against: str | None, source: Source) -> list[str]:
             raise InputError("--against needs an ONNX model, since no peer reads Caffe2")
         return []
     installed = [name for name in PEERS if importlib.util.find_spec(name)]
-    asked = (
-        installed
-        if against is None
-        else [name.strip() for name in against.split(",") if name.strip()]
-    )
+    if against is None:
+        return installed
+    asked = [name.strip() for name in against.split(",") if name.strip()]
     for name in asked:
+        if name not in PEERS:
+            raise InputError(f"--against takes {' and '.join(PEERS)}, not {name!r}")
         if name not in installed:
-            raise InputError(
-                f"{name} is not installed"
-                if name in PEERS
-                else f"--against takes {' and '.join(PEERS)}, not {name!r}"
-            )
+            raise InputError(f"{name} is not installed")
     return asked
 
 
 @click.command()
-@shared.model_argument
-@shared.init_net_option
-@shared.variant_options
-@shared.feed_options
+@options.model_argument
+@options.init_net_option
+@options.variant_options
+@options.feed_options
 @click.option("--against", metavar="PEERS", help=f"Of {','.join(PEERS)}. Default: those installed.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 24 * 3600),
+    default=PATIENCE,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up on a peer that is silent for so long.",
+)
 @_seconds_option
-@shared.threads_option
-@shared.json_option
+@options.threads_option
+@options.json_option
 def bench(
     model: str,
     init_net: str | None,
     variant: Variant,
-    bundle: Path | None,
-    named: tuple[str, ...],
+    inputs_file: Path | None,
+    named_files: tuple[str, ...],
     against: str | None,
+    timeout: float,
     seconds: float,
     threads: int | None,
     as_json: bool,
@@ -66,11 +75,11 @@ def bench(
     """Time MODEL, beside other engines. Inputs that are not given are made up."""
     from castiron.tools.timing import distance, time_engines
 
-    source = shared.source_of(model, init_net)
+    source = options.source_of(model, init_net)
     peers, rounds = _peers(against, source), 7
-    compiled, feed = shared.load(source, variant, threads, bundle, named, make_up=True)
+    compiled, feed = options.load(source, variant, threads, inputs_file, named_files, make_up=True)
     compiled.run(feed)
-    with shared.progress("Timing"):
+    with terminal.progress("Timing"):
         timings = time_engines(
             source,
             feed,
@@ -79,6 +88,7 @@ def bench(
             threads=compiled.threads,
             rounds=rounds,
             seconds=seconds / rounds,
+            patience=timeout,
         )
     ours = timings[0]
     if ours.failure:
@@ -95,13 +105,10 @@ def bench(
     }
     shapes = {name: list(value.shape) for name, value in feed.items()}
     if as_json:
-        shared.print_json({"threads": compiled.threads, "inputs": shapes, "engines": report})
+        terminal.print_json({"threads": compiled.threads, "inputs": shapes, "engines": report})
         return
-    click.echo(
-        shared.safe(
-            f"{compiled.threads} threads; " + ", ".join(f"{k} {v}" for k, v in shapes.items())
-        )
-    )
+    inputs = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+    click.echo(terminal.safe(f"{compiled.threads} threads; {inputs}"))
     formats = {
         "milliseconds": "{:.4g}",
         "ratio": "{:.2f}x",
@@ -112,14 +119,14 @@ def bench(
         [name, *(form.format(x[key]) if key in x else "" for key, form in formats.items())]
         for name, x in report.items()
     )
-    shared.print_table(["engine", ">ms", ">our speed-up", ">outputs differ by", ""], rows)
+    terminal.print_table(["engine", ">ms", ">our speed-up", ">outputs differ by", ""], rows)
 
 
 @click.command()
-@shared.model_argument
-@shared.init_net_option
-@shared.variant_options
-@shared.feed_options
+@options.model_argument
+@options.init_net_option
+@options.variant_options
+@options.feed_options
 @click.option(
     "--top",
     type=click.IntRange(0),
@@ -131,14 +138,14 @@ def bench(
     "--trace", type=click.Path(path_type=Path), metavar="FILE", help="Write a Chrome trace."
 )
 @_seconds_option
-@shared.threads_option
-@shared.json_option
+@options.threads_option
+@options.json_option
 def profile(
     model: str,
     init_net: str | None,
     variant: Variant,
-    bundle: Path | None,
-    named: tuple[str, ...],
+    inputs_file: Path | None,
+    named_files: tuple[str, ...],
     top: int,
     trace: Path | None,
     seconds: float,
@@ -148,31 +155,34 @@ def profile(
     """Time each kernel of MODEL, beside its roofline. Inputs that are not given are made up."""
     from castiron.tools import profiling
 
-    source = shared.source_of(model, init_net)
-    compiled, feed = shared.load(source, variant, threads, bundle, named, make_up=True)
-    with shared.progress("Profiling"):
+    source = options.source_of(model, init_net)
+    compiled, feed = options.load(source, variant, threads, inputs_file, named_files, make_up=True)
+    with terminal.progress("Profiling"):
         kernels, total = profiling.profile(source, variant, feed, compiled.threads, seconds)
     if trace:
-        with tensor_files.replacing(trace) as file:
+        with output_files.replacing(trace) as file:
             file.write(json.dumps(profiling.chrome_trace(kernels)).encode())
     least = sum(each.roofline_seconds for each in kernels)
     if as_json:
-        shared.print_json(
+        terminal.print_json(
             {"seconds": total, "roofline_seconds": least, "kernels": list(map(vars, kernels))}
         )
         return
     click.echo(f"{total * 1e3:.4g} ms a run; {len(kernels)} kernels; roofline {least * 1e3:.4g} ms")
-    rows = (
-        [
-            f"{x.seconds * 1e6:.1f}",
-            f"{x.roofline_seconds * 1e6:.1f}",
-            f"{x.seconds / total:.1%}",
-            f"{x.calls:.0f}",
-        ]
-        + [f"{amount / max(x.seconds, 1e-12) / 1e9:.0f}" for amount in (x.flops, x.bytes)]
-        + [x.kernel, ", ".join(node.removeprefix("node ") for node in x.nodes)[:100]]
-        for x in (sorted(kernels, key=lambda each: -each.seconds)[:top] if top else kernels)
-    )
-    shared.print_table(
-        [">us", ">roofline", ">share", ">calls", ">GFLOP/s", ">GB/s", "kernel", "nodes"], rows
-    )
+    shown = sorted(kernels, key=lambda each: -each.seconds)[:top] if top else kernels
+    headings = [">us", ">roofline", ">share", ">calls", ">GFLOP/s", ">GB/s", "kernel", "nodes"]
+    terminal.print_table(headings, (_profile_row(each, total) for each in shown))
+
+
+def _profile_row(time: "KernelTime", total_seconds: float) -> list[str]:
+    nanoseconds = max(time.seconds * 1e9, 1e-3)
+    return [
+        f"{time.seconds * 1e6:.1f}",
+        f"{time.roofline_seconds * 1e6:.1f}",
+        f"{time.seconds / total_seconds:.1%}",
+        f"{time.calls:.0f}",
+        f"{time.flops / nanoseconds:.0f}",
+        f"{time.bytes / nanoseconds:.0f}",
+        time.kernel,
+        ", ".join(node.removeprefix("node ") for node in time.nodes)[:100],
+    ]

@@ -14,49 +14,51 @@ from castiron.base.artifact import Artifact, Question, Variant
 from castiron.base.cpu import chosen_cpu
 from castiron.base.dtypes import Array
 from castiron.base.errors import InputError
-from castiron.cli import shared, targets
+from castiron.cli import options, targets, terminal
 from castiron.runtime import cache
 from castiron.runtime.feeds import check_feed
 from castiron.tools import tensor_files
 
 
 @click.command("compile")
-@shared.model_argument
-@shared.init_net_option
-@shared.variant_options
+@options.model_argument
+@options.init_net_option
+@options.variant_options
 @targets.pinning_options
-@shared.feed_options
+@options.feed_options
 @targets.target_option
 @targets.cpu_option(multiple=True)
-@shared.json_option
+@options.json_option
 def precompile(
     model: str,
     init_net: str | None,
     variant: Variant,
     shapes: Sequence[str],
     outputs: Sequence[str],
-    bundle: Path | None,
-    named: Sequence[str],
+    inputs_file: Path | None,
+    named_files: Sequence[str],
     triple: str | None,
     cpu_names: Sequence[str],
     as_json: bool,
 ) -> None:
     """Fill the cache with MODEL, so that a later run need not compile."""
     cpus = [chosen_cpu(name, triple) for name in cpu_names] or [chosen_cpu(None, triple)]
-    source, variant = shared.source_of(model, init_net), targets.pinned(variant, shapes, outputs)
+    source, variant = options.source_of(model, init_net), targets.pinned(variant, shapes, outputs)
     if os.environ.get("CASTIRON_CACHE_DIR"):  # A folder that was named is meant for others too.
         with suppress(OSError):  # Storing reports it.
             cache.directory().mkdir(mode=0o755, parents=True)
-    with shared.progress("Compiling"):
+    with terminal.progress("Compiling"):
         artifacts = Artifacts(source, cached=True)
         for cpu in cpus:
             chooser = Chooser[Artifact](variant, partial(artifacts.stock, cpu=cpu))
-            _meet_variants(chooser, tensor_files.read_feed(chooser.signature.inputs, bundle, named))
+            _meet_variants(
+                chooser, tensor_files.read_feed(chooser.signature.inputs, inputs_file, named_files)
+            )
     names = [cpu.name for cpu in cpus]
     if as_json:
-        shared.print_json({"directory": str(cache.directory()), "cpus": names})
+        terminal.print_json({"directory": str(cache.directory()), "cpus": names})
     else:
-        click.echo(shared.safe(f"{cache.directory()}: compiled for {', '.join(names)}"))
+        click.echo(terminal.safe(f"{cache.directory()}: compiled for {', '.join(names)}"))
 
 
 def _meet_variants(chooser: Chooser[Artifact], feed: Mapping[str, Array]) -> None:

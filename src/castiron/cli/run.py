@@ -8,36 +8,38 @@ import numpy as np
 
 from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
-from castiron.cli import shared
+from castiron.cli import options, terminal
 from castiron.tools import tensor_files
 
 _SHOWN = 8
 
 
 @click.command()
-@shared.model_argument
-@shared.init_net_option
-@shared.variant_options
-@shared.feed_options
+@options.model_argument
+@options.init_net_option
+@options.variant_options
+@options.feed_options
 @click.option(
     "--output", type=click.Path(path_type=Path), metavar="OUT.npz", help="Save the outputs."
 )
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop a run that takes longer.")
-@shared.threads_option
-@shared.json_option
+@options.threads_option
+@options.json_option
 def run(
     model: str,
     init_net: str | None,
     variant: Variant,
-    bundle: Path | None,
-    named: tuple[str, ...],
+    inputs_file: Path | None,
+    named_files: tuple[str, ...],
     output: Path | None,
     timeout: float | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
     """Run MODEL once, and summarise or save its outputs."""
-    compiled, feed = shared.load(shared.source_of(model, init_net), variant, threads, bundle, named)
+    compiled, feed = options.load(
+        options.source_of(model, init_net), variant, threads, inputs_file, named_files
+    )
     results = compiled.run(feed, timeout=timeout)
     if output:
         tensor_files.write_tensors(output, results)
@@ -47,14 +49,14 @@ def run(
         name: _summary(x) for each in results.items() for name, x in tensor_files.flattened(*each)
     }
     if as_json:
-        shared.print_json(summaries)
+        terminal.print_json(summaries)
         return
     rows = []
     for name, x in summaries.items():
         figures = (_brief(x.get(key, "")) for key in ("min", "max", "mean"))
         first = " ".join(map(_brief, x["first"])) + " ..." * bool(np.prod(x["shape"]) > _SHOWN)
         rows.append([name, f"{x['dtype']}{x['shape']}", *figures, first])
-    shared.print_table(["output", "type", ">min", ">max", ">mean", "values"], rows)
+    terminal.print_table(["output", "type", ">min", ">max", ">mean", "values"], rows)
 
 
 def _brief(value: object) -> str:

@@ -7,7 +7,7 @@ import click
 
 from castiron.base.artifact import Variant
 from castiron.base.errors import InputError
-from castiron.cli.shared import Command
+from castiron.cli.options import Command
 
 target_option = click.option(
     "--target",
@@ -49,19 +49,21 @@ def pinning_options(command: Command) -> Command:
 
 
 def pinned(variant: Variant, shapes: Sequence[str], outputs: Sequence[str]) -> Variant:
-    pins = dict(variant.shapes) | named_numbers("--shape", shapes)
+    pins = dict(variant.shapes) | named_numbers("--shape", shapes, may_be_dynamic=True)
     return replace(
         variant, shapes=tuple(sorted(pins.items())), outputs=tuple(dict.fromkeys(outputs)) or None
     )
 
 
-def named_numbers(flag: str, texts: Sequence[str]) -> dict[str, tuple[int | None, ...]]:
+def named_numbers(
+    flag: str, texts: Sequence[str], *, may_be_dynamic: bool = False
+) -> dict[str, tuple[int | None, ...]]:
     found = {}
     for text in texts:
         name, _, listed = text.rpartition("=")
         words = [word.strip() for word in listed.split(",")] if listed.strip() else []
         try:
-            numbers = tuple(None if (flag, x) == ("--shape", "?") else int(x) for x in words)
+            numbers = tuple(None if may_be_dynamic and x == "?" else int(x) for x in words)
         except ValueError:
             name = ""
         if not name:

@@ -9,7 +9,7 @@ import click
 from castiron.base.artifact import Variant
 from castiron.base.errors import InputError
 from castiron.base.source import Caffe2Source
-from castiron.cli import shared
+from castiron.cli import glow, terminal
 from castiron.tools import text_files
 from castiron.tools.translator import Sizes, Translator
 
@@ -17,7 +17,7 @@ _PROMPT = "Enter a sentence in English to translate to German: "
 _SIZE, _PATH = click.IntRange(1, 2**16), click.Path(path_type=Path)
 
 
-@shared.glow_command
+@glow.command
 @click.option("--max-input-len", type=_SIZE, help="Default: the model's own, or else 10.")
 @click.option("--max-output-len", type=_SIZE, help="Default: the model's own.")
 @click.option("--beam-size", type=_SIZE, help="Default: the model's own, or else 6.")
@@ -40,12 +40,12 @@ def translate(
 
     The status is the number of translations that differ from those expected.
     """
-    source = shared.glow_source(paths)
+    source = glow.source_of(paths)
     if not isinstance(source, Caffe2Source):
         raise InputError(f"translate needs the folder of a Caffe2 model, and {paths[0]} is none")
-    lines = text_files.read_lines(sentences) if sentences else shared.lines_typed(_PROMPT)
+    lines = text_files.read_lines(sentences) if sentences else terminal.lines_typed(_PROMPT)
     wanted = text_files.read_lines(expected) if expected else None
-    with shared.progress("Compiling"):
+    with terminal.progress("Compiling"):
         sizes = Sizes(max_input_len, max_output_len, beam_size)
         translator = Translator(source, variant, sizes, threads)
 
@@ -56,18 +56,18 @@ def translate(
         except InputError as error:
             if sentences or not sys.stdin.isatty():
                 raise InputError(f"line {number}: {error}") from None
-            shared.complain(error)
+            terminal.complain(error)
             continue
         report.append({"sentence": line, "translation": translation})
         if not as_json:
-            click.echo((shared.safe(translation) if sys.stdout.isatty() else translation) + "\n")
+            click.echo((terminal.safe(translation) if sys.stdout.isatty() else translation) + "\n")
         if wanted is not None and [translation] != (right := wanted[number - 1 : number]):
-            shared.complain(InputError(f"line {number} should be {''.join(right)!r}"))
+            terminal.complain(InputError(f"line {number} should be {''.join(right)!r}"))
             differences += 1
     if isinstance(lines, list) and "" in lines:
         click.echo(
             f"Stopped at line {lines.index('') + 1} of {sentences}, which is empty.", err=True
         )
     if as_json:
-        shared.print_json(report)
-    shared.exit_with_count(differences)
+        terminal.print_json(report)
+    glow.exit_with_count(differences)

@@ -10,25 +10,25 @@ from castiron.api.model import open_source
 from castiron.base.artifact import Variant
 from castiron.base.errors import InputError
 from castiron.base.source import FileSource
-from castiron.cli import shared
+from castiron.cli import options, terminal
 
 
 @click.command()
-@shared.model_argument
-@shared.variant_options
-@shared.feed_options
+@options.model_argument
+@options.variant_options
+@options.feed_options
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
     help="The relative L2 error that is allowed. Default: 1e-4, or 5e-3 with --precision fast.",
 )
-@shared.threads_option
-@shared.json_option
+@options.threads_option
+@options.json_option
 def verify(
     model: str,
     variant: Variant,
-    bundle: Path | None,
-    named: tuple[str, ...],
+    inputs_file: Path | None,
+    named_files: tuple[str, ...],
     tolerance: float | None,
     threads: int | None,
     as_json: bool,
@@ -42,16 +42,16 @@ def verify(
         raise InputError("verify needs ONNX Runtime: pip install onnxruntime")
     if tolerance is None:
         tolerance = 1e-4 if variant.precision == "full" else 5e-3
-    compiled, feed = shared.load(source, variant, threads, bundle, named, make_up=True)
-    with shared.progress("Comparing"):
+    compiled, feed = options.load(source, variant, threads, inputs_file, named_files, make_up=True)
+    with terminal.progress("Comparing"):
         verifier = Verifier(source, variant, feed, compiled.threads)
         distances = verifier.distances()
         differs = max(distances.values(), default=0) > tolerance
         first = verifier.first_divergence(tolerance) if differs else None
     if as_json:
-        shared.print_json({"outputs": distances, "first": first and vars(first)})
+        terminal.print_json({"outputs": distances, "first": first and vars(first)})
     else:
-        shared.print_table(
+        terminal.print_table(
             ["output", ">differs by"], ([k, f"{x:.1e}"] for k, x in distances.items())
         )
         verdict = f"They agree within {tolerance:g}."
@@ -59,5 +59,5 @@ def verify(
             verdict = (
                 f"They part at {first.node}: {first.tensor!r} differs by {first.distance:.1e}."
             )
-        click.echo(shared.safe(verdict))
+        click.echo(terminal.safe(verdict))
     sys.exit(differs)

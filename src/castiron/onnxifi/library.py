@@ -2,17 +2,16 @@
 
 import io
 import os
-import shlex
-import subprocess
 import sys
 import sysconfig
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from castiron.base.c_compiler import link_shared_library
 from castiron.base.errors import Error
 from castiron.onnxifi import abi
-from castiron.tools.tensor_files import replacing
+from castiron.tools.output_files import replacing
 
 NAME = "libonnxifi-castiron.so"
 _MODULE = "_castiron_onnxifi"
@@ -72,17 +71,12 @@ def _compile(source: Path, library: Path) -> None:
     for needed in (headers / "Python.h", python):
         if not needed.exists():
             raise Error(f"ONNXIFI needs Python's development files, but there is no {needed}")
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    command = [
-        *(*compiler, "-shared", "-fPIC", "-O1", "-pthread", "-fvisibility=hidden"),
-        "-D_CFFI_NO_LIMITED_API",  # PyConfig is outside it.
-        *(f"-I{headers}", str(source), str(python), "-ldl", "-o", str(library)),
-        *("-Xlinker", f"-rpath={home}"),
-        "-Wl,-z,nodelete",  # Python cannot be unloaded.
-    ]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise Error(f"cannot run the C compiler {compiler[0]!r}: {error.strerror}") from None
-    if done.returncode:
-        raise Error(f"the C compiler failed:\n{done.stderr.strip()}")
+    link_shared_library(
+        [
+            *("-fPIC", "-O1", "-pthread", "-fvisibility=hidden"),
+            "-D_CFFI_NO_LIMITED_API",  # PyConfig is outside it.
+            *(f"-I{headers}", source, python, "-ldl", "-o", library),
+            *("-Xlinker", f"-rpath={home}"),
+            "-Wl,-z,nodelete",  # Python cannot be unloaded.
+        ]
+    )

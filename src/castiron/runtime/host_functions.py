@@ -47,6 +47,7 @@ def full_match(texts: Array, *, pattern: str) -> Results:
 
 
 def split(texts: Array, *, delimiter: str, most: int) -> Results:
+    rows: list[list[str]]
     rows = [text.split(delimiter or None, most) if text else [] for text in texts.flat]
     width = max(map(len, rows), default=0)
     padded = np.array([row + [""] * (width - len(row)) for row in rows], OBJECT)

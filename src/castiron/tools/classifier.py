@@ -63,10 +63,9 @@ def _image_input(signature: Signature) -> Placeholder:
     required = [each for each in signature.inputs if each not in signature.initializers]
     found = required or signature.inputs[:1]
     if len(found) != 1:
-        raise InputError(
-            f"a classifier has one input, but this model has {listed([x.name for x in found])}"
-            + (signature.hint or "; name it with --model-input-name" * (not found))
-        )
+        names = listed([each.name for each in found])
+        hint = signature.hint or ("" if found else "; name it with --model-input-name")
+        raise InputError(f"a classifier has one input, but this model has {names}{hint}")
     if found[0].shape is not None and len(found[0].shape) != 4:
         raise InputError(f"input {found[0].name!r} is no batch of images, which has rank 4")
     return found[0]
@@ -106,7 +105,7 @@ class Classifier:
         self._framing, self._scaling = framing, scaling
         self._layouts = [layout] if layout else ["NCHW", "NHWC"]
         self._pins = [n if isinstance(n, int) else None for n in self._input.shape or [None] * 4]
-        self._codes = next((x[1:] for x in variants.base.quantised), None)
+        self._codes = next(((scale, zero) for _, scale, zero in variants.base.quantised), None)
         self.takes_bytes = self._input.dtype == UINT8 and not self._codes
         self._refusals: dict[Form, str] = {}
         """Why each form that was tried does not fit. It is empty for one that does."""
@@ -153,6 +152,7 @@ class Classifier:
         ((name, scores),) = self._runner.run({self._input.name: batch}, None).items()
         if not isinstance(scores, np.ndarray) or scores.dtype.hasobject:
             raise InputError(f"output {name!r} is not a tensor of scores")
+        # Axes of size 1 aside, it must be [classes] or [images, classes].
         long = [size for size in scores.shape if size != 1]
         if not scores.size or long[:-1] not in ([], [len(batch)]) or scores.size % len(batch):
             raise RunError(f"output {name!r} is {list(scores.shape)}, not scores for each image")

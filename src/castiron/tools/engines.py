@@ -62,3 +62,5 @@ ENGINES: dict[str, Callable[[str, Feed, int], Run]] = {
 }
 """The ways to run the peers."""
 PEERS = ("onnxruntime", "openvino")
+PATIENCE = 300.0
+"""Seconds to wait for a peer, by default."""

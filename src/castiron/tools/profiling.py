@@ -20,6 +20,7 @@ from castiron.runtime.feeds import check_feed
 from castiron.tools.timing import repeat_for
 
 _CACHED_BYTES, _UNCACHED_BYTES = 2**23, 2**28
+_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,20 @@ class Roof:
 def measure_roof(threads: int) -> Roof:
     def seconds(body: str, x: Array, **weights: Array) -> float:
         model = parser.parse_model(
-            f'<opset_import: ["": 11]> g (float[n, 512] x) => (y) {{ {body} }}'
+            f'<opset_import: ["": 11]> g (float[n, {_SIDE}] x) => (y) {{ {body} }}'
         )
         model.graph.initializer.extend(
-            numpy_helper.from_array(x, name) for name, x in weights.items()
+            numpy_helper.from_array(array, name) for name, array in weights.items()
         )
         return min(repeat_for(partial(compile(model, threads=threads).run, {"x": x}), 0.2))
 
-    square = np.ones((512, 512), FLOAT32)
-    rates = (
-        size / seconds("y = ReduceSum<axes = [1]>(x)", np.ones((size // 2048, 512), FLOAT32))
-        for size in (_CACHED_BYTES, _UNCACHED_BYTES)
-    )
-    return Roof(2 * 512**3 / seconds("y = MatMul(x, w)", square, w=square), *rates)
+    def bandwidth(size: int) -> float:
+        rows = np.ones((size // (_SIDE * FLOAT32.itemsize), _SIDE), FLOAT32)
+        return size / seconds("y = ReduceSum<axes = [1]>(x)", rows)
+
+    square = np.ones((_SIDE, _SIDE), FLOAT32)
+    flops = 2 * _SIDE**3 / seconds("y = MatMul(x, w)", square, w=square)
+    return Roof(flops, bandwidth(_CACHED_BYTES), bandwidth(_UNCACHED_BYTES))
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,16 @@
 """Tensors in files."""
 
-import os
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from castiron.base.artifact import Placeholder
 from castiron.base.dtypes import Array, kind_of
 from castiron.base.errors import Error, InputError
+from castiron.tools.output_files import replacing
 
 
 def read_tensors(path: Path) -> dict[str, Array]:
@@ -20,13 +18,22 @@ def read_tensors(path: Path) -> dict[str, Array]:
     try:
         if path.suffix.lower() == ".pb":
             return _read_onnx_tensor(path)
-        loaded = np.load(path, allow_pickle=False)
-        return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return _read_numpy_file(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # Damage surfaces as the errors of zipfile, zlib, tokenize and more.
         reason = "it is not a NumPy file of plain arrays" if "pickle" in str(error) else error
         raise InputError(f"cannot read {path}: {reason}") from None
+
+
+def _read_numpy_file(path: Path) -> dict[str, Array]:
+    with path.open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):  # NumPy opens any zip file, such as a checkpoint.
+            raise ValueError(f"its member {name!r} is not a NumPy array")
+    return arrays
 
 
 def _read_onnx_tensor(path: Path) -> dict[str, Array]:
@@ -44,28 +51,20 @@ def _read_onnx_tensor(path: Path) -> dict[str, Array]:
 
 
 def read_feed(
-    wanted: Sequence[Placeholder], bundle: Path | None, named: Sequence[str]
+    wanted: Sequence[Placeholder], inputs_file: Path | None, named_files: Sequence[str]
 ) -> dict[str, Array]:
-    """`named` has entries of the form NAME=FILE."""
-    feed, names = read_tensors(bundle) if bundle else {}, [each.name for each in wanted]
+    """`named_files` has entries of the form NAME=FILE."""
+    feed = read_tensors(inputs_file) if inputs_file else {}
+    names = [each.name for each in wanted]
     if "" in feed:
         if len(names) != 1:
-            raise InputError(f"{bundle} does not name its tensor; use --input NAME=FILE")
+            raise InputError(f"{inputs_file} does not name its tensor; use --input NAME=FILE")
         feed = {names[0]: feed[""]}
-    for entry in named:
-        # A name may hold "=" itself.
-        name = max(
-            (x for x in names if entry.startswith(f"{x}=")),
-            key=len,
-            default=entry.partition("=")[0],
-        )
-        if name == entry:
-            raise InputError(f"--input takes NAME=FILE, not {entry!r}")
-        tensors = read_tensors(Path(entry[len(name) + 1 :]))
+    for entry in named_files:
+        name, path = _name_and_path(entry, names)
+        tensors = read_tensors(path)
         if len(tensors) != 1 and name not in tensors:
-            raise InputError(
-                f"{entry[len(name) + 1 :]} holds {len(tensors)} arrays, and none is {name!r}"
-            )
+            raise InputError(f"{path} holds {len(tensors)} arrays, and none is {name!r}")
         feed[name] = tensors.get(name, next(iter(tensors.values())))
     for each in wanted:  # NumPy's files keep only the size of a dtype such as bfloat16.
         found = feed.get(each.name)
@@ -78,21 +77,13 @@ def read_feed(
     return feed
 
 
-def make_up_feed(wanted: Sequence[Placeholder]) -> dict[str, Array]:
-    """A batch of one, and 64 for every other dynamic size. Integers are 1, as masks need."""
-    random, feed = np.random.default_rng(0), {}
-    for each in wanted:
-        if each.shape is None or each.containers or each.dtype.hasobject:
-            raise InputError(
-                f"cannot make up a value for {each.name!r}; give --inputs or --model-input"
-            )
-        shape = [
-            size if isinstance(size, int) else 64 if axis else 1
-            for axis, size in enumerate(each.shape)
-        ]
-        values = random.random(shape) if "float" in each.dtype.name else np.ones(shape)
-        feed[each.name] = np.asarray(values).astype(each.dtype)
-    return feed
+def _name_and_path(entry: str, names: Sequence[str]) -> tuple[str, Path]:
+    if "=" not in entry:
+        raise InputError(f"--input takes NAME=FILE, not {entry!r}")
+    # A name may hold "=" itself.
+    fitting = (name for name in names if entry.startswith(f"{name}="))
+    name = max(fitting, key=len, default=entry.partition("=")[0])
+    return name, Path(entry.removeprefix(f"{name}="))
 
 
 def flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -109,29 +100,12 @@ def flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, _plain(value)
 
 
+def arrays_in(value: Any) -> list[Array]:
+    return [array for _, array in flattened("", value)]
+
+
 def _plain(array: Array) -> Array:
     return array.astype(str) if array.dtype.hasobject else array
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    try:
-        if path.exists() and not path.is_file():  # Such as /dev/stdout.
-            with path.open("wb") as file:
-                yield file
-            return
-        path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            with (unfinished := Path(folder, "file")).open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if path.exists():
-                unfinished.chmod(path.stat().st_mode)
-            unfinished.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_tensors(path: Path, values: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Connection
@@ -16,8 +16,8 @@ import numpy as np
 from castiron.base.artifact import Variant
 from castiron.base.dtypes import Array
 from castiron.base.source import Source
-from castiron.tools.engines import ENGINES, Feed, Run, runner_for
-from castiron.tools.tensor_files import flattened
+from castiron.tools.engines import ENGINES, PATIENCE, Feed, Run, runner_for
+from castiron.tools.tensor_files import arrays_in
 
 _PAUSE = 0.05  # For the threads of the engine before to stop spinning.
 
@@ -45,11 +45,12 @@ def repeat_for(run: Callable[[], object], seconds: float) -> list[float]:
 
 
 def _serve(pipe: Connection, prepare: Callable[[], Run]) -> None:
+    """Sends the outputs, and then a time for each round. Text, in place of either, is a failure."""
     try:
         run = prepare()
         outputs = run()
         values = outputs.values() if hasattr(outputs, "values") else outputs
-        pipe.send([array for value in values for _, array in flattened("", value)])
+        pipe.send([array for value in values for array in arrays_in(value)])
         while True:
             pipe.send(statistics.median(repeat_for(run, pipe.recv())[1:]))
     except (EOFError, KeyboardInterrupt):
@@ -58,13 +59,45 @@ def _serve(pipe: Connection, prepare: Callable[[], Run]) -> None:
         pipe.send(" ".join(str(error).split()) or type(error).__name__)
 
 
-def _ask(pipe: Connection, timing: Timing) -> Any:
-    try:
-        answer = pipe.recv()
-    except EOFError:
-        answer = "its process died"
-    timing.failure = answer if isinstance(answer, str) else ""
-    return None if timing.failure else answer
+class _Worker:
+    """An engine in a process of its own. Once it has failed, it takes no more turns."""
+
+    def __init__(self, engine: str, prepare: Callable[[], Run], patience: float | None) -> None:
+        self.timing, self._patience = Timing(engine), patience
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, prepare))
+        self._process.start()
+        theirs.close()
+
+    def wait_for_outputs(self) -> None:
+        self.timing.outputs = self._answer(0) or []
+
+    def time_a_round(self, seconds: float) -> None:
+        if self.timing.failure:
+            return
+        time.sleep(_PAUSE)
+        with suppress(ConnectionError):  # The missing answer will tell that it has died.
+            self._pipe.send(seconds)
+        if (median := self._answer(seconds)) is not None:
+            self.timing.rounds.append(median)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def _answer(self, seconds: float) -> Any:
+        limit = None if self._patience is None else seconds + self._patience
+        try:
+            answer = self._pipe.recv() if self._pipe.poll(limit) else f"no answer in {limit:.3g} s"
+        except (EOFError, ConnectionError):
+            answer = "its process died"
+        if not isinstance(answer, str):
+            return answer
+        self.timing.failure = answer
+        self.close()  # At once, since one that spins would slow the others.
+        return None
 
 
 def time_engines(
@@ -76,47 +109,40 @@ def time_engines(
     variant: Variant | None = None,
     rounds: int = 7,
     seconds: float = 0.25,
+    patience: float = PATIENCE,
 ) -> list[Timing]:
-    """castiron first, then each way to run each peer. `seconds` is for one engine in one round."""
-    timings = [Timing("castiron"), *(Timing(x) for x in ENGINES if x.split()[0] in peers)]
-    context, pipes = multiprocessing.get_context("spawn"), []
+    """castiron first, then each way to run each peer. `seconds` is for one engine in one round.
+
+    A peer fails if it takes `patience` seconds to load, or overruns a round by as much.
+    """
+    engines = ["castiron", *(engine for engine in ENGINES if engine.split()[0] in peers)]
+    workers = []
     with ExitStack() as stack:
-        for timing in timings:
-            ours, theirs = context.Pipe()
-            prepare = partial(runner_for, timing.engine, model, variant or Variant(), feed, threads)
-            process = context.Process(target=_serve, args=(theirs, prepare))
-            process.start()
-            stack.callback(process.join)
-            stack.callback(process.kill)
-            theirs.close()
-            pipes.append(ours)
-            timing.outputs = _ask(ours, timing) or []
+        for engine in engines:
+            prepare = partial(runner_for, engine, model, variant or Variant(), feed, threads)
+            worker = _Worker(engine, prepare, patience if engine in ENGINES else None)
+            workers.append(stack.enter_context(closing(worker)))
+            worker.wait_for_outputs()
         for _ in range(rounds):
-            for timing, pipe in zip(timings, pipes, strict=True):
-                if not timing.failure:
-                    time.sleep(_PAUSE)
-                    pipe.send(seconds)
-                    timing.rounds += filter(None, [_ask(pipe, timing)])
-    return timings
+            for worker in workers:
+                worker.time_a_round(seconds)
+    return [worker.timing for worker in workers]
 
 
 def distance(found: Sequence[Array], expected: Sequence[Array]) -> float:
     """The largest relative L2 error of any output. Infinite if shapes or integers differ."""
     if [x.shape for x in found] != [x.shape for x in expected]:
         return math.inf
-    worst = 0.0
-    for a, b in zip(found, expected, strict=True):
-        if "float" not in b.dtype.name:
-            worst = worst if np.array_equal(a, b) else math.inf
-            continue
-        a, b, finite = a.astype(np.float64), b.astype(np.float64), np.isfinite(b)
-        if (
-            not np.array_equal(a[~finite], b[~finite], equal_nan=True)
-            or not np.isfinite(a[finite]).all()
-        ):
-            return math.inf
-        worst = max(
-            worst,
-            float(np.linalg.norm(a[finite] - b[finite]) / (np.linalg.norm(b[finite]) + 1e-300)),
-        )
-    return worst
+    return max(map(_distance_of_one, found, expected), default=0.0)
+
+
+def _distance_of_one(found: Array, expected: Array) -> float:
+    if "float" not in expected.dtype.name:
+        return 0.0 if np.array_equal(found, expected) else math.inf
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    same_elsewhere = np.array_equal(found[~finite], expected[~finite], equal_nan=True)
+    if not (same_elsewhere and np.isfinite(found[finite]).all()):
+        return math.inf
+    error = np.linalg.norm(found[finite] - expected[finite])
+    return float(error / (np.linalg.norm(expected[finite]) + 1e-300))

@@ -56,6 +56,7 @@ def best_sentence(tokens: Array, scores: Array, parents: Array, penalty: float) 
     steps, width = tokens.shape
     if parents[1:].min(initial=0) < 0 or parents[1:].max(initial=0) >= width:
         raise RunError("the model names a slot outside its beam")
+    # A slot is closed once its sentence has ended, and dead if it only continues a closed one.
     worth, closed = np.full(tokens.shape, -np.inf), np.zeros(width, bool)
     for step in range(steps):
         dead = closed[parents[step]] if step else closed

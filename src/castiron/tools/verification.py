@@ -18,7 +18,7 @@ from castiron.base.source import FileSource
 from castiron.frontends.onnx.files import read_model
 from castiron.frontends.onnx.graphs import Graph
 from castiron.tools.engines import Feed, onnxruntime_runner
-from castiron.tools.tensor_files import flattened
+from castiron.tools.tensor_files import arrays_in
 from castiron.tools.timing import distance
 
 
@@ -47,8 +47,8 @@ class Verifier:
         except Exception as error:  # Its errors have no common class.
             raise Error(f"ONNX Runtime cannot run the model: {error}") from None
         return {
-            name: distance(*([x for _, x in flattened("", value)] for value in pair))
-            for name, *pair in zip(ours, ours.values(), theirs, strict=True)
+            name: distance(arrays_in(found), arrays_in(expected))
+            for (name, found), expected in zip(ours.items(), theirs, strict=True)
         }
 
     def first_divergence(self, tolerance: float) -> Divergence:
@@ -61,7 +61,10 @@ class Verifier:
             crossing = [name for name in made if last_uses.get(name, -1) > position]
             return max(self.distances(crossing).items(), key=lambda item: item[1])
 
-        first = bisect.bisect(
-            range(len(nodes) - 1), False, key=lambda x: worst_after(x)[1] > tolerance
-        )
+        def differs_after(position: int) -> bool:
+            _, worst = worst_after(position)
+            return worst > tolerance
+
+        # The last node needs no trial: if no earlier one differs, it does.
+        first = bisect.bisect_left(range(len(nodes) - 1), True, key=differs_after)
         return Divergence(str(nodes[first]), *worst_after(first))
