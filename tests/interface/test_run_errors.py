@@ -65,6 +65,11 @@ def test_a_failed_check(kind):
     check_fails_and_recovers(model_of(body), GOOD | {"i": bad}, RunError, message)
 
 
+def test_a_failed_check_says_what_to_do():
+    with pytest.raises(RunError, match=r"zero\n  hint: check the shapes and values of the inputs"):
+        model_of("y = Div(x, i)").run(GOOD | {"i": [0]})
+
+
 @pytest.mark.parametrize(
     ("feed", "message"),
     [

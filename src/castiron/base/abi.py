@@ -36,10 +36,12 @@ class Status(IntEnum):
 
 FIRST_CHECK = len(Status)
 OUT_OF_MEMORY_MESSAGE = "out of memory: a tensor needs {:,} bytes; feed less at a time"
+_NODE_HINT = "check the shapes and values of the inputs that lead to this node"
 
 
 def failure_message(place: str, problem: str, values: Sequence[object]) -> str:
-    return ": ".join(filter(None, (place, problem.format(*values))))
+    text = problem.format(*values)
+    return f"{place}: {text}\n  hint: {_NODE_HINT}" if place else text
 
 
 class Header(IntEnum):
