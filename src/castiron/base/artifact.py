@@ -65,8 +65,7 @@ class Variant:
 class Blame(StrEnum):
     """Whose fault a failed check is."""
 
-    INPUT = "input"
-    RUN = "run"
+    RUN = "run"  # The model's or the feed's.
     SPECULATION = "speculation"  # Ours: the run is repeated on a variant without speculation.
 
 

@@ -172,7 +172,7 @@ def _run(bundle: Bundle) -> Function:
 
 def _code_of(program: Scheduled, status: Val) -> Val:
     """For a failure. It is 0 if the next program should try."""
-    codes = {Blame.INPUT: _Code.BAD_INPUT, Blame.RUN: _Code.RUN_FAILED, Blame.SPECULATION: 0}
+    codes = {Blame.RUN: _Code.RUN_FAILED, Blame.SPECULATION: 0}
     table = [_Code.RUN_FAILED] * FIRST_CHECK + [codes[x.blame] for x in program.manifest.failures]
     return status.fn.data(bytes(table))[status].cast(INT64)
 

@@ -14,7 +14,7 @@ from castiron.base import abi
 from castiron.base.abi import Block, Call, CallPort, Header, Status, Support, Tensor
 from castiron.base.artifact import Artifact, Blame, Port, Probe
 from castiron.base.dtypes import INT64, Array, DType, kind_of
-from castiron.base.errors import InputError, RunError
+from castiron.base.errors import RunError
 from castiron.runtime.host import Host
 from castiron.runtime.loading import load_model, load_support
 
@@ -82,8 +82,7 @@ class _State:
         failure = self.program.manifest.failures[status - abi.FIRST_CHECK]
         if failure.blame is Blame.SPECULATION:
             raise MisspeculationError
-        message = abi.failure_message(failure.place, failure.problem, values)
-        raise (InputError if failure.blame is Blame.INPUT else RunError)(message)
+        raise RunError(abi.failure_message(failure.place, failure.problem, values))
 
 
 _states: weakref.WeakSet[_State] = weakref.WeakSet()
