@@ -33,9 +33,9 @@ def name_in(key: object) -> str:
     raise InputError(f"a tensor goes by its name or its Placeholder, not by {key!r}")
 
 
-def names_in(keys: object) -> list[str]:
+def names_in(keys: Any) -> list[str]:
     """Of one key, or of several."""
-    if isinstance(keys, str) or not isinstance(keys, Iterable):
+    if isinstance(keys, str) or not hasattr(keys, "__iter__"):
         return [name_in(keys)]
     return list(map(name_in, keys))
 
