@@ -24,7 +24,7 @@ class Runner:
     def __init__(self, variants: Variants, threads: int) -> None:
         self.variants, self.threads = variants, threads
         self._sessions: dict[Program, list[Session]] = {}
-        self._family = weakref.WeakKeyDictionary({self: None})
+        self._family = weakref.WeakKeyDictionary({self: None})  # As a set: see `set_threads`.
         self.direct: Session | None = None
         """A session that takes the caller's feed and gives the caller's results as they are."""
         if isinstance(variants.first, Program):

@@ -51,9 +51,8 @@ def precompile(
         artifacts = Artifacts(source, cached=True)
         for cpu in cpus:
             chooser = Chooser[Artifact](variant, partial(artifacts.stock, cpu=cpu))
-            _meet_variants(
-                chooser, tensor_files.read_feed(chooser.signature.inputs, inputs_file, named_files)
-            )
+            feed = tensor_files.read_feed(chooser.signature.inputs, inputs_file, named_files)
+            _meet_variants(chooser, feed)
     names = [cpu.name for cpu in cpus]
     if as_json:
         terminal.print_json({"directory": str(cache.directory()), "cpus": names})

@@ -37,9 +37,8 @@ def run(
     as_json: bool,
 ) -> None:
     """Run MODEL once, and summarise or save its outputs."""
-    compiled, feed = options.load(
-        options.source_of(model, init_net), variant, threads, inputs_file, named_files
-    )
+    source = options.source_of(model, init_net)
+    compiled, feed = options.load(source, variant, threads, inputs_file, named_files)
     results = compiled.run(feed, timeout=timeout)
     if output:
         tensor_files.write_tensors(output, results)
