@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +63,11 @@ class Artifacts:
     def _note_external_data(self, locations: tuple[str, ...]) -> None:
         self._digests |= {at: self.source.digest(at) for at in locations if at not in self._digests}
 
+    def _note_readable_data(self, locations: tuple[str, ...]) -> None:
+        for location in locations:
+            with suppress(ModelError):  # The importer will report it, and name the node.
+                self._note_external_data((location,))
+
     def _locations_key(self) -> str:
         return cache.key_of(self._digests[MAIN])
 
@@ -110,9 +116,10 @@ class Artifacts:
         start = time.perf_counter()
         # Each file is hashed before and after, or old weights could be kept under a new file's key.
         built, locations = compile_variant(
-            self.source, variant, cpu, before_reading=self._note_external_data
+            self.source, variant, cpu, before_reading=self._note_readable_data
         )
         self._check_unchanged()
+        self._note_external_data(locations)
         logger.info("compiled %s in %.2f s", self.source.name, time.perf_counter() - start)
         stored = (
             self.cached
