@@ -3,24 +3,19 @@
 import ctypes
 import json
 import os
-import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from bundling import STRICT, Bundled, emulator, link, make_bundle, tool
+from bundling import STRICT, Bundled, link, make_bundle, tool
 from click.testing import CliRunner
 
 import castiron
-from castiron.base.cpu import named_cpu
 from castiron.cli import commands
 from support import Random, assert_same, by_onnxruntime, model_of, parse
 
-ROOT = Path(__file__).parents[2]
 DOUBLE = "(float[n, m] x) => (y) { y = Add(x, x) }"
 
 
@@ -37,19 +32,6 @@ def bundle(text, *arguments, file="net.onnx"):
 
 def contents():
     return {path.name: path.read_bytes() for path in Path("out").iterdir()}
-
-
-def test_the_manual(tmp_path):
-    """Each block of C is saved under the name in its first line, and each of shell is run."""
-    tool("cc", "gcc"), tool("aarch64-linux-gnu-gcc"), emulator(named_cpu("neoverse-n1"))
-    shutil.copytree(ROOT / "examples" / "digits", "examples/digits")
-    page = (ROOT / "docs" / "bundles.md").read_text("utf-8")
-    for source, name in re.findall(r"```c\n(/\* (\w+\.c) \*/.*?)```", page, re.S):
-        Path(name).write_text(source)
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.S))
-    command = f'castiron() {{ "{sys.executable}" -m castiron "$@" >&2; }}\n{script}'
-    printed = subprocess.check_output(["sh", "-ec", command], text=True)
-    assert printed.splitlines() == re.findall(r"# prints: (.*)", script) != []
 
 
 def test_the_example_program_reads_and_writes_files():

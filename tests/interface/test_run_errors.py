@@ -33,7 +33,12 @@ CASES = {
     "memory": (
         "s = Reshape(i, three) y = ConstantOfShape(s)",
         [2**20, 2**20, 2**10],
-        r"out of memory: a tensor needs 4,503,599,627,370,496 bytes; feed less at a time",
+        r"^node for 'y' \(ConstantOfShape\): out of memory: a tensor needs 4,503,599,627,370,496",
+    ),
+    "empty but too wide": (
+        "s = Reshape(i, three) y = ConstantOfShape(s)",
+        [0, 2**31 - 1, 2**31 - 1],
+        "out of memory.*; feed less at a time",
     ),
 }
 

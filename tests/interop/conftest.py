@@ -1,25 +1,7 @@
-import os
-import re
-import shutil
-import sys
-from pathlib import Path
-
+import manual
 import pytest
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def example_in(tmp_path, monkeypatch):
-    """Gives a page's block of code, in a folder that has the files which the pages name."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    shutil.copytree(ROOT / "examples", "examples")
-    shutil.copy("examples/digits/model.onnx", ".")
-
-    def block(page, language):
-        text = (ROOT / "docs" / page).read_text("utf-8")
-        (code,) = re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
-        return code
-
-    return block
+def beside_the_examples(tmp_path, monkeypatch):
+    manual.set_up_as_the_readme_says(tmp_path, monkeypatch)

@@ -37,12 +37,6 @@ def fill(folder, text, *options):
     return folder / "m.onnx"
 
 
-def test_the_example(example_in):
-    np.savez("in.npz", image=np.zeros((2, 8, 8), "float32"))
-    script = example_in("containers.md", "sh").replace("--cpu", f"--cpu {GENERIC} --cpu", 1)
-    assert "float32[2, 10]" in subprocess.check_output(["sh", "-ec", script], text=True)
-
-
 def test_another_user_at_another_path_with_nothing_writable(tmp_path, private_cache):
     model = fill(tmp_path, "(float[n] x) => (y) { y = Add(x, x) }")
     with tempfile.TemporaryDirectory() as name:

@@ -33,7 +33,7 @@ def bare_python(tmp_path):
 
 
 @pytest.fixture(params=["installed", "absent"])
-def python(request, example_in):
+def python(request, beside_the_examples):
     if request.param == "installed":
         return sys.executable
     bare = request.getfixturevalue("bare_python")
@@ -44,12 +44,6 @@ def python(request, example_in):
     (packages / "checkout.pth").write_text(str(Path(castiron.__file__).parents[1]))
     assert "No module named" in run(bare, "-c", "import onnxruntime", status=1).stderr
     return bare
-
-
-def test_the_documented_example(example_in):
-    program(example_in("onnxruntime.md", "python"))
-    done = run("sh", "-ec", example_in("onnxruntime.md", "sh"))
-    assert done.stdout == "(3, 10)\n" and " runs model.onnx\n" in done.stderr
 
 
 FAMILY = """
@@ -109,7 +103,7 @@ def test_submodules_and_metadata(python):
     assert "'image' must have shape" in done.stdout and not done.stderr
 
 
-def test_the_quantiser_and_optimiser_keep_the_real_session(example_in):
+def test_the_quantiser_and_optimiser_keep_the_real_session(beside_the_examples):
     text = """
         import numpy as np, onnxruntime, castiron.ort
         castiron.ort.install(), castiron.ort.install()
@@ -130,7 +124,7 @@ def test_the_quantiser_and_optimiser_keep_the_real_session(example_in):
     assert done.stderr.count("castiron: process") == done.stderr.count("runs small.onnx") == 1
 
 
-def test_the_users_sitecustomize_still_runs_once(example_in, tmp_path, monkeypatch):
+def test_the_users_sitecustomize_still_runs_once(beside_the_examples, tmp_path, monkeypatch):
     (own := tmp_path / "own").mkdir()
     (own / "sitecustomize.py").write_text("print('mine'); MARK = 7")
     monkeypatch.setenv("PYTHONPATH", str(own), prepend=os.pathsep)

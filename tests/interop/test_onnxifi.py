@@ -63,12 +63,6 @@ def client(folder, scenario, **variables):
     return run(folder, "./client", folder / library.NAME, scenario, **variables)
 
 
-def test_the_documented_example(example_in):
-    require_tools()
-    done = run(".", "sh", "-ec", example_in("onnxifi.md", "sh"))
-    assert (done.stdout.splitlines()[-1:], done.stderr) == (["It is a 7."], "")
-
-
 @pytest.mark.parametrize(
     "scenario",
     ["information", "models", "descriptors", "events", "failed_runs", "defaults", "threads"],

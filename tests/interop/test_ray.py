@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 
@@ -59,10 +60,11 @@ def offline_ray():
         }
 
 
-def test_jobs_give_the_same_results_as_one_process(example_in, offline_ray):
+def test_jobs_give_the_same_results_as_one_process(beside_the_examples, offline_ray):
     doubling = parse("(int64[n, m] x) => (y) { y = Add(x, x) }")
     Path("double.onnx").write_bytes(doubling.SerializeToString())
-    Path("job.py").write_text(START + example_in("ray.md", "python") + MORE_JOBS)
+    (example,) = manual.blocks_in("ray.md")
+    Path("job.py").write_text(START + example.text + MORE_JOBS)
     subprocess.run([sys.executable, "job.py"], env=offline_ray, check=True, timeout=600)
 
     images, *jobs = pickle.loads(Path("found").read_bytes())

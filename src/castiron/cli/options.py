@@ -11,6 +11,7 @@ import click
 from castiron.api.model import Model, open_source
 from castiron.base.artifact import Precision, Variant
 from castiron.base.dtypes import Array
+from castiron.base.errors import Error, InputError, listed
 from castiron.base.limits import MAX_THREADS
 from castiron.base.source import Source
 from castiron.cli import model_input, terminal
@@ -97,4 +98,11 @@ def load(
     missing = [each for each in model.inputs if each.name not in feed]
     if feed or variant.shapes:  # The model can tell whether it needs those that have no shape.
         missing = [each for each in missing if each.shape is not None]
-    return model, feed | make_up_feed(missing)
+    feed |= make_up_feed(missing)
+    if missing:
+        try:
+            model.run(feed)
+        except Error as error:
+            names = listed([each.name for each in missing])
+            raise InputError(f"{error}\n  {names} had made-up values; give --inputs") from None
+    return model, feed

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 
 from llvmlite import binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from castiron.codegen.function import Function
 from castiron.codegen.target import Target
@@ -16,6 +17,12 @@ _ATTRIBUTES = 'nounwind noinline "prefer-vector-width"="512"'
 def _initialise_llvm() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+
+
+class _PassManager(llvm.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own is never freed, since its first base class hides the method that would."""
+
+    _dispose = NewPassManager._dispose
 
 
 class Module:
@@ -114,7 +121,7 @@ class Module:
         module.data_layout = str(machine.target_data)
         module.verify()
         # The generators write explicit vectors, so more passes cost time and gain nothing.
-        passes = llvm.create_new_module_pass_manager()
+        passes = _PassManager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()

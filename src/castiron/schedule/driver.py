@@ -9,7 +9,7 @@ from functools import partial
 
 from castiron.base import abi
 from castiron.base.abi import Block, Counter, Header, Status, Support, Tensor
-from castiron.base.artifact import Failure, HostCall, Probe
+from castiron.base.artifact import Blame, Failure, HostCall, Probe
 from castiron.base.dtypes import INT64, UINT8
 from castiron.codegen import Function, Module, Pointer, Val
 from castiron.codegen.support.clock import read_clock
@@ -181,7 +181,9 @@ class _DriverFunction(Function):
         function = Support.GROW if step.keep_contents else Support.RESERVE
 
         def reserve() -> Val:
-            self.attempt(function, slot, step.count * step.itemsize)
+            status = self.call(function, INT64, self.context, slot, step.count * step.itemsize)
+            with self.when(status.ne(Status.OK), rare=True):  # It has reported the size.
+                self._fail(Failure(Blame.RUN, step.source, abi.OUT_OF_MEMORY_MESSAGE))
             return slot[Block.DATA]
 
         if buffer.output is None:
@@ -235,9 +237,11 @@ class _DriverFunction(Function):
         counters[Counter.BYTES] += call.bytes
 
     def _verify(self, check: p.Check, source: str) -> None:
-        failures = self._driver.failures
-        failures.append(Failure(check.blame, source, check.problem))
         with self.when(~self.holds(check.condition), rare=True):
             for position, value in enumerate(check.values):
                 self.context[Header.REPORTED + position] = value
-            self.ret(abi.FIRST_CHECK + len(failures) - 1)
+            self._fail(Failure(check.blame, source, check.problem))
+
+    def _fail(self, failure: Failure) -> None:
+        self.ret(abi.FIRST_CHECK + len(self._driver.failures))
+        self._driver.failures.append(failure)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from castiron.base.dtypes import INT64, DType
+from castiron.base.dtypes import INT64
 from castiron.codegen import Module
 from castiron.ir import Dim, Node, Region, Symbol, Value, dims
 from castiron.ir import primitives as p
@@ -110,19 +110,20 @@ class _Lowering:
 
     # Kernels
 
-    def _allocate(self, buffer: Buffer, count: Dim, dtype: DType, *, keep: bool = False) -> Address:
-        self._steps.append(Allocate(buffer, count, dtype.itemsize, keep))
-        return Address(buffer, dtype)
+    def _allocate(self, buffer: Buffer, count: Dim, value: Value, *, keep: bool = False) -> Address:
+        source = value.node.source if value.node else ""
+        self._steps.append(Allocate(buffer, count, value.dtype.itemsize, keep, source))
+        return Address(buffer, value.dtype)
 
     def _fill(self, group: Hashable, value: Value, buffer: Buffer) -> None:
-        start = self._allocate(buffer, value.size, value.dtype)
+        start = self._allocate(buffer, value.size, value)
         self._write(group, value, Strided.dense(start, value.shape), range(value.rank))
 
     def _store(self, node: Node) -> None:
         (value,), op = node.outputs, node.op
         buffer, order = self._destinations.get(value) or Buffer(), self._layouts.order(value)
         count = node.inputs[0].size + 1 if isinstance(op, p.NonZero) else value.size
-        start = self._allocate(buffer, count, value.dtype, keep=value in self._appends)
+        start = self._allocate(buffer, count, value, keep=value in self._appends)
         destination = Strided.dense(start, value.shape, order)
         if isinstance(op, p.Concat):
             rest = destination
@@ -175,7 +176,7 @@ class _Lowering:
         self._steps.append(CallHost(op.call, tuple(arguments), op.symbols))
         for value in node.outputs:
             self.place(value, buffer := self._destinations.get(value) or Buffer())
-            self._allocate(buffer, value.size, value.dtype)
+            self._allocate(buffer, value.size, value)
         self._steps.append(CallHost(None, tuple(self._storage[x].start for x in node.outputs)))
 
     # Control flow
@@ -208,7 +209,7 @@ class _Lowering:
                 following.append(current[position])
             else:
                 following.append(Buffer(carried=True))
-                self._allocate(following[-1], 0, parameter.dtype)
+                self._allocate(following[-1], 0, parameter)
 
         # Whether to go on is settled in the body, where the counter is within its bounds.
         running = Symbol("running", 0, 1)

@@ -28,7 +28,9 @@ class Allocate:
     buffer: Buffer
     count: Dim
     itemsize: int
-    keep_contents: bool = False
+    keep_contents: bool
+    source: str
+    """The node to name if there is no memory for it."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from castiron.base.abi import Counter
 from castiron.base.artifact import Variant
 from castiron.base.dtypes import FLOAT32, Array
 from castiron.base.source import Source
-from castiron.runtime.feeds import check_feed
 from castiron.tools.timing import repeat_for
 
 _CACHED_BYTES, _UNCACHED_BYTES = 2**23, 2**28
@@ -76,11 +75,11 @@ def profile(
 ) -> tuple[list[KernelTime], float]:
     """The kernels in order, and the seconds of a whole run."""
     variants = Variants(source, replace(variant, profile=True), cached=True)
-    runner, values = Runner(variants, threads), check_feed(variants.signature, feed)
-    runner.run_checked(values, None)
+    runner = Runner(variants, threads)
+    runner.run(feed, None)
     for session in runner.sessions():
         session.take_counters()
-    times = repeat_for(partial(runner.run_checked, values, None), seconds)
+    times = repeat_for(partial(runner.run, feed, None), seconds)
     roof, kernels = measure_roof(threads), []
     for session in runner.sessions():
         for probe, counters in session.take_counters().items():

@@ -212,9 +212,12 @@ def _wrap_outputs(fn: _Caller) -> Val:
             *(data.ne(0).cast(INT32) * _WRITABLE, 0),
         )
         with fn.when(array.eq(0), rare=True):
+            # NumPy refuses even an empty array if the product of its other sizes overflows.
+            fn.call_void("PyErr_Clear")
             fn.release(results)
+            fn.table(Call.CONTEXT)[Header.REPORTED] = 2**63 - 1
             fn.record[Call.BUSY] = 0
-            fn.ret(0)
+            fn.ret(_raise(fn, fn.number(Status.OUT_OF_MEMORY)))
         with fn.when(data.ne(0)):  # Without data, NumPy has made an empty array of its own.
             set_base = fn.numpy(_NumPy.SET_BASE_OBJECT).as_pointer(UINT8)
             fn.call(set_base, INT32, array, fn.keep(port[CallPort.OWNER]))
