@@ -22,4 +22,6 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name in ("backend", "ort"):  # A warm start has no need of them, nor of onnx.
         return importlib.import_module(f"castiron.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("castiron")
     raise AttributeError(f"module 'castiron' has no attribute {name!r}")

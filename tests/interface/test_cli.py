@@ -88,6 +88,11 @@ def test_inspect(options, expected):
     assert expected in castiron("inspect", DIGITS, *options)
 
 
+@pytest.mark.parametrize("options", [["--json", "--dot"], ["--dot", "--stage", "llvm"]])
+def test_inspect_refuses_what_it_would_ignore(options):
+    assert "--dot" in castiron("inspect", DIGITS, *options, status=2)
+
+
 def test_inspect_lists_what_is_unsupported(tmp_path):
     onnx.save(parse("(float x) => (y) { a = Foo(x) y = Bar(a) }"), tmp_path / "m.onnx")
     report = json.loads(castiron("inspect", tmp_path / "m.onnx", "--json", status=1))

@@ -40,6 +40,10 @@ def inspect(
     from castiron.frontends.formats import read_model
     from castiron.tools.inspection import at_stage
 
+    if as_json and (stage or dot):
+        raise click.UsageError("--stage and --dot have no JSON form")
+    if dot and stage in ("llvm", "assembly"):
+        raise click.UsageError(f"--dot draws graphs, and the stage {stage} is code")
     source = options.source_of(model, init_net)
     if stage or dot:
         if inputs_file or named_files:

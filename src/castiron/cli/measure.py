@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -184,5 +185,5 @@ def _profile_row(time: "KernelTime", total_seconds: float) -> list[str]:
         f"{time.flops / nanoseconds:.0f}",
         f"{time.bytes / nanoseconds:.0f}",
         time.kernel,
-        ", ".join(node.removeprefix("node ") for node in time.nodes)[:100],
+        ", ".join(re.sub("^node (for )?", "", node) for node in time.nodes)[:100],
     ]

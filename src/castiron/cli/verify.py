@@ -1,6 +1,7 @@
 """`castiron verify`."""
 
 import importlib.util
+import math
 import sys
 from pathlib import Path
 
@@ -56,8 +57,9 @@ def verify(
         )
         verdict = f"They agree within {tolerance:g}."
         if first:
-            verdict = (
-                f"They part at {first.node}: {first.tensor!r} differs by {first.distance:.1e}."
-            )
+            amount = "in its shape, its integers or where it is finite"
+            if math.isfinite(first.distance):
+                amount = f"by {first.distance:.1e}"
+            verdict = f"They part at {first.node}: {first.tensor!r} differs {amount}."
         click.echo(terminal.safe(verdict))
     sys.exit(differs)

@@ -32,7 +32,7 @@ def at_stage(source: Source, variant: Variant, stage: Stage, *, drawing: bool) -
             optimise(graph)
         if stage not in ("imported", "optimised"):
             module = schedule(graph, Target(host_cpu(), variant.precision)).module
-            if stage != "scheduled" and not drawing:
+            if stage != "scheduled":
                 return module.text() if stage == "llvm" else module.assembly()
         return "\n".join(_draw(graph)) if drawing else ir.to_text(graph)
 
