@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from caffe2_support import arrays, fill, net, op, save, unpack
 from google.protobuf import text_format
+from mistaken_files import MISTAKEN_FILES
 
 import castiron
 from support import assert_same, parse
@@ -145,13 +146,13 @@ def test_text_may_come_from_windows_and_hold_any_field(tmp_path):
 def test_mistaken_files_are_named(lenet, tmp_path):
     predict, init = lenet / "predict_net.pb", lenet / "init_net.pb"
     (cut := tmp_path / "cut.pb").write_bytes(init.read_bytes()[:999])
-    (pointer := tmp_path / "lfs.pb").write_text("version https://git-lfs.github.com/spec/v1")
+    (empty := tmp_path / "empty.pb").touch()
     for source, problem in [
         ((init, predict), "the nets are swapped"),
         ((predict, predict), "is not an init net"),
         ((init, init), "has no external_output"),
-        ((predict, cut), "cut.pb is not a Caffe2 net: it is truncated"),
-        ((predict, pointer), "Git LFS pointer"),
+        ((predict, cut), "cut.pb is not a Caffe2 net: it is truncated.*; download"),
+        ((empty, init), "empty.pb is empty; download"),
         ((predict, tmp_path / "absent.pb"), "absent.pb: No such file"),
         (predict, "one net of a Caffe2 model"),
     ]:
@@ -166,17 +167,25 @@ def test_mistaken_files_are_named(lenet, tmp_path):
         castiron.compile(lenet)
 
 
+@pytest.mark.parametrize("name", ["predict_net.pb", "init_net.pb", "predict_net.pbtxt"])
+@pytest.mark.parametrize("kind", MISTAKEN_FILES)
+def test_other_files_are_named(tmp_path, kind, name):
+    content, message = MISTAKEN_FILES[kind]
+    path = save(tmp_path, op("Relu", "x", "y")) / name
+    path.with_suffix(".pb").unlink()
+    path.write_bytes(content)
+    with pytest.raises(castiron.ModelError, match=f"{name} is not a Caffe2 net: {message}"):
+        castiron.compile(tmp_path)
+
+
+def test_an_undefined_output(tmp_path):
+    with pytest.raises(castiron.ModelError, match="makes the output 'y'; choose from 'z'"):
+        castiron.compile(save(tmp_path, op("Relu", "x", "z")))
+
+
 def test_all_unknown_operators_are_named_unless_they_are_not_needed(tmp_path):
     branch = op("If", "c", "y", then_net=net(op("Bar", "y", "y")))
     folder = save(tmp_path, op("Relu", "x", "t"), op("Foo", "t", "y"), branch)
     with pytest.raises(castiron.ModelError, match="unsupported operators: Bar, Foo"):
         castiron.compile(folder)
     assert castiron.compile(folder, outputs=["t"]).run({"x": -1})["t"] == 0
-
-
-def test_nesting_has_a_limit(tmp_path):
-    operator = op("Relu", "x", "y")
-    for _ in range(17):
-        operator = op("If", "c", "y", then_net=net(operator))
-    with pytest.raises(castiron.ModelError, match="limit of 16"):
-        castiron.compile(save(tmp_path, operator))

@@ -90,6 +90,8 @@ def test_a_row_that_is_not_finite_stays_in_its_bag(run):
         ("Relu", (X,), {"slope": 1}, "'slope' is not supported"),
         ("MaxPool", (X[None],), {"kernel": 2, "ceil": 1}, "'ceil' is not supported"),
         ("MaxPool", (X[None],), {}, "'kernel' is missing"),
+        ("MaxPool", (X[None],), {"kernel": 2, "stride": 0}, "needs 1 whole numbers of at least 1"),
+        ("ChannelShuffle", (X,), {"group": 0}, "'group' must be at least 1, not 0"),
         ("Cast", (X,), {"to": "string"}, "data type 'string'"),
         ("Int8Dequantize", (X,), {}, "must be quantised"),
         ("GivenTensorFill", (), {"shape": [3], "values": [1.0]}, "1 values for the shape"),

@@ -7,7 +7,7 @@ import pytest
 from onnxruntime import quantization
 
 import castiron
-from support import Random, agrees, assert_same, by_onnxruntime, check, model_of
+from support import Random, agrees, assert_same, by_onnxruntime, check, model_of, run
 
 R = Random()
 X = R.normal((2, 5, 32))
@@ -255,3 +255,15 @@ def test_quantised_attention():
         "z": np.uint8(128),
     }
     contrib("QAttention<num_heads = 4>(x, w, b, s, s, mask, z, z)", feed, atol=1e-4, **weights)
+
+
+def test_a_fused_activation_may_give_only_its_second_parameter():
+    body = 'y = com.microsoft.FusedGemm<activation = "HardSigmoid", activation_beta = 0.1>(x, x)'
+    assert run(body, {"x": np.ones((1, 1), "float32")}) == pytest.approx(0.2 + 0.1)
+
+
+def test_half_of_a_past_is_not_ignored():
+    body = 'y = com.microsoft.MultiHeadAttention<num_heads = 1>(x, x, x, "", "", "", past)'
+    feed = {"x": np.ones((1, 2, 4), "float32"), "past": np.ones((1, 1, 3, 4), "float32")}
+    with pytest.raises(castiron.ModelError, match="both a past key and a past value"):
+        run(body, feed)

@@ -5,7 +5,15 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from castiron.ops import gguf
-from support import Random, assert_close_to_float64, assert_same, check, model_of, run
+from support import (
+    Random,
+    assert_close_to_float64,
+    assert_same,
+    by_onnxruntime,
+    check,
+    model_of,
+    run,
+)
 
 R = Random()
 IMAGE = R.normal((2, 6, 9, 11))
@@ -149,3 +157,44 @@ def test_a_slope_may_stretch_its_input_as_in_onnx_runtime():
 def test_arithmetic_on_a_padded_shape():
     body = "s = Shape(x) p = Pad(s, pads) y = Mod(p, three)"
     check(body, {"x": R.normal((4, 5))}, pads=[0, 1], three=3)
+
+
+def test_squeeze_may_name_an_axis_from_both_ends():
+    check("y = Squeeze(x, axes)", {"x": R.normal((1, 3))}, axes=[0, -2])
+
+
+def test_group_normalization_heeds_a_wider_stash():
+    x, one = np.array([[[1e8, 1e8 + 8, 1e8 + 8]]], "float32"), np.ones(1, "float32")
+    found = run("y = GroupNormalization<num_groups = 1, stash_type = 11>(x, s, s)", {"x": x}, s=one)
+    assert_same(found, np.array([[[-2, 1, 1]]], "float32") / np.float32(2**0.5) + 1)
+
+
+@pytest.mark.parametrize(("value", "held"), [(-1.0, 0), (7.5, 7), (1e9, 255)])
+def test_integers_extrapolate_to_what_they_can_hold(value, held):
+    options = 'coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value'
+    body = f'y = Resize<{options} = {value}>(x, region, "", sizes)'
+    found = run(body, {"x": np.array([1, 2], "uint8")}, region=np.float32([0, 2]), sizes=[3])
+    assert found.tolist() == [1, 2, held]
+
+
+@pytest.mark.parametrize("depth", [33025, 33026])
+@pytest.mark.parametrize("product", ["MatMul", "Conv"])
+def test_a_long_product_of_dequantised_bytes_does_not_overflow(product, depth):
+    x = np.full((1, depth) if product == "MatMul" else (1, depth, 1), 255, "uint8")
+    w = x.T if product == "MatMul" else x
+    body = f"a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = {product}(a, b)"
+    check(body, {"x": x}, s=np.float32(1), w=w)
+    check(body, {"x": x, "w": w}, s=np.float32(1))
+
+
+@pytest.mark.parametrize("width", [0, 1, 2, 9])
+def test_tf_idf_skips_no_further_than_its_input(width):
+    def body(skips):
+        lengths = f"min_gram_length = 1, max_gram_length = 3, max_skip_count = {skips}"
+        pool = "pool_int64s = [0, 0, 1, 1, 1, 1, 0, 1], ngram_counts = [0, 1, 5]"
+        return f'y = TfIdfVectorizer<mode = "TF", {lengths}, {pool}, ngram_indexes = [0,1,2,3]>(x)'
+
+    feed = {"x": R.integers((2, width), 0, 1)}
+    (expected,) = by_onnxruntime(model_of(body(width), feed), feed)
+    for dynamic in (False, True):
+        assert_same(run(body(2**40), feed, dynamic=dynamic), expected)

@@ -5,6 +5,9 @@ MAX_DIM = 2**31 - 1
 
 MAX_RANK = 32
 
+MAX_ELEMENTS = 2**59
+"""In a tensor whose shape is known when compiling, so that its bytes can be counted in 64 bits."""
+
 MAX_NESTING = 16
 """How deep subgraphs and functions may nest."""
 

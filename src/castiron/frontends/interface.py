@@ -20,6 +20,8 @@ from castiron.ops.sequences import Packed
 
 
 class UnknownsError(Exception):
+    """Compiling needs what only a feed can tell. It leaves the frontend as a `Question`."""
+
     def __init__(self, unknowns: Iterable[Unknown]) -> None:
         self.unknowns = tuple(dict.fromkeys(unknowns))
 
@@ -80,9 +82,8 @@ class Inputs:
                 keys = self._parameter(name, as_stored(declared.key_dtype), [Symbol("entries")])
                 return Map(keys, self._parameter(name, dtype, keys.shape))
             case ("sequence",):
-                rank = (
-                    self._ask(Unknown(name, "rank")) if not declared.shape else len(declared.shape)
-                )
+                # Exporters declare scalars when they do not know the elements' shape.
+                rank = len(declared.shape or ()) or self._ask(Unknown(name, "rank"))
                 data = self._parameter(name, dtype, [Symbol("elements")])
                 table = self._parameter(name, INT64, [Symbol("length"), ELEMENT_WORDS])
                 return Packed(data, table, ((None,) * rank,))
@@ -94,28 +95,31 @@ class Inputs:
 
     def _tensor(self, declared: Placeholder, dtype: DType) -> Value:
         name, shape = declared.name, declared.shape
-        sizes: list[Dim] = []
-        for axis, label in enumerate(
-            (None,) * self._ask(Unknown(name, "rank")) if shape is None else shape
-        ):
-            size = (
-                label if isinstance(label, int) else self._answers.get(Unknown(name, "size", axis))
-            )
-            if size is None:
-                size = Symbol(label if isinstance(label, str) and label.isidentifier() else "n")
-                self._unknowns[size] = Unknown(name, "size", axis)
-                self.labels |= {size: label} if isinstance(label, str) else {}
-            sizes.append(size)
-        if len(sizes) > MAX_RANK or max(map(dims.upper_bound, sizes), default=0) > MAX_DIM:
-            raise ModelError(
-                f"the input {name!r} is past the limits of rank {MAX_RANK} and size {MAX_DIM}"
-            )
+        if shape is None:
+            shape = (None,) * self._ask(Unknown(name, "rank"))
+        sizes = [self._size(Unknown(name, "size", axis), label) for axis, label in enumerate(shape)]
+        if len(sizes) > MAX_RANK:
+            raise ModelError(f"the input {name!r} has rank {len(sizes)}; the limit is {MAX_RANK}")
+        if (longest := max(map(dims.upper_bound, sizes), default=0)) > MAX_DIM:
+            raise ModelError(f"the input {name!r} has an axis of {longest}; the limit is {MAX_DIM}")
         parameter = self._parameter(name, dtype, sizes)
         if answer := self._answers.get(Unknown(name, "value")):
-            return ir.constant(np.frombuffer(answer[1], dtype).reshape(answer[0]))
+            fed_shape, content = answer
+            return ir.constant(np.frombuffer(content, dtype).reshape(fed_shape))
         if parameter.rank <= 1 and kind_of(dtype) in "iub":
             self._unknowns[parameter] = Unknown(name, "value")
         return parameter
+
+    def _size(self, unknown: Unknown, declared: int | str | None) -> Dim:
+        known: int | None = declared if isinstance(declared, int) else self._answers.get(unknown)
+        if known is not None:
+            return known
+        label = declared if isinstance(declared, str) else ""
+        symbol = Symbol(label if label.isidentifier() else "n")
+        self._unknowns[symbol] = unknown
+        if label:
+            self.labels[symbol] = label
+        return symbol
 
     def _parameter(self, name: str, dtype: DType, shape: Sequence[Dim]) -> Value:
         region, value = ir.builder().scope.region, Value(TensorType(dtype, tuple(shape)))
@@ -134,9 +138,8 @@ class Inputs:
         except ir.NotStaticError as error:
             roots = _roots(error.sizes)
             if roots and all(root in self._unknowns for root in roots):
-                raise UnknownsError(
-                    sorted((self._unknowns[root] for root in roots), key=repr)
-                ) from None
+                unknowns = sorted((self._unknowns[root] for root in roots), key=repr)
+                raise UnknownsError(unknowns) from None
             raise
 
 
@@ -182,18 +185,7 @@ def expose(
 def _placeholder(hint: Placeholder, item: Item, inputs: Inputs) -> Placeholder:
     match item:
         case Value():
-            names = (
-                hint.shape if hint.shape and len(hint.shape) == item.rank else [None] * item.rank
-            )
-            shape = (
-                size
-                if isinstance(size, int)
-                else name
-                if isinstance(name, str)
-                else inputs.labels.get(size)
-                for size, name in zip(map(ir.known, item.shape), names, strict=True)
-            )
-            return Placeholder(hint.name, as_shown(item.dtype), tuple(shape))
+            return Placeholder(hint.name, as_shown(item.dtype), _shown_shape(hint, item, inputs))
         case Quantised():
             raise AssertionError("only the codes of a quantised tensor leave a model")
         case Map(keys, values):
@@ -211,3 +203,15 @@ def _placeholder(hint: Placeholder, item: Item, inputs: Inputs) -> Placeholder:
             )
     shape_of_all = item.shapes[0] if len(item.shapes) == 1 else None
     return Placeholder(hint.name, as_shown(item.dtype), shape_of_all, ("sequence",))
+
+
+def _shown_shape(hint: Placeholder, value: Value, inputs: Inputs) -> tuple[int | str | None, ...]:
+    """A dynamic dim takes the name that the file gives it, or else that of an equal input dim."""
+    names = hint.shape if hint.shape and len(hint.shape) == value.rank else [None] * value.rank
+
+    def shown(size: Dim, name: int | str | None) -> int | str | None:
+        if isinstance(size, int):
+            return size
+        return name if isinstance(name, str) else inputs.labels.get(size)
+
+    return tuple(map(shown, map(ir.known, value.shape), names))

@@ -12,10 +12,10 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,12 @@ def _size(given: Value | int) -> Dim:
     return ir.to_dim(given) if isinstance(given, Value) else expect(given, int)
 
 
+def _count(given: int) -> int:
+    if expect(given, int) < 1:
+        raise TypeError(f"must be at least 1, not {given}")
+    return given
+
+
 # What may come as a tensor or as an attribute:
 Sizes: TypeAlias = Annotated[Shape, _sizes]
 Size: TypeAlias = Annotated[Dim, _size]
@@ -50,10 +56,12 @@ Floats: TypeAlias = Annotated[
     Value, lambda x: x if isinstance(x, Value) else ir.constant(expect(x, list[float]), FLOAT32)
 ]
 # Only an attribute:
+Count: TypeAlias = Annotated[int, _count]
 Tensor: TypeAlias = Annotated[Array, lambda x: expect(x, np.ndarray)]
 
 
 def expect(given: Any, annotation: Any) -> Any:
+    """`given`, as a parameter with this annotation takes it. A `TypeError` says why it cannot."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return arguments[1](given)
@@ -67,9 +75,9 @@ def expect(given: Any, annotation: Any) -> Any:
     elif annotation is None:
         raise TypeError("is not supported")
     elif origin is Literal:
-        if given not in arguments:
+        fits = isinstance(given, int | float | str)
+        if fits and given not in arguments:
             raise TypeError(f"must be one of {', '.join(map(repr, arguments))}, not {given!r}")
-        fits = True
     elif origin is list and isinstance(given, list):
         return [expect(element, arguments[0]) for element in given]
     elif annotation in (bool, float) and isinstance(given, int):
@@ -85,6 +93,12 @@ def _kind_of(given: object) -> str:
     if isinstance(given, Quantised):
         return "a quantised tensor"
     return "a tensor" if isinstance(given, Value | np.ndarray) else f"a {type(given).__name__}"
+
+
+def refuse_attributes(names: Iterable[str]) -> None:
+    """For those that nothing has taken. To ignore one would be a guess at what it means."""
+    for name in names:
+        raise ModelError(f"the attribute {name!r} is not supported; export the model without it")
 
 
 @dataclass(frozen=True)
@@ -107,55 +121,70 @@ class Lowering:
     def __call__(
         self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: object
     ) -> Any:
-        tensors = [x for x in inputs if isinstance(x, Value) and casting.is_floating(x.dtype)]
-        if not (self.widens and any(casting.is_half(x.dtype) for x in tensors)):
+        floats = [x.dtype for x in inputs if _is_floating(x)]
+        if not (self.widens and any(map(casting.is_half, floats))):
             return self._call(inputs, attributes, site)
-        inputs = [casting.widen_operand(x) if x in tensors else x for x in inputs]
-        results, dtype = self._call(inputs, attributes, site), tensors[0].dtype
+        inputs = [casting.widen_operand(x) if _is_floating(x) else x for x in inputs]
+        results, dtype = self._call(inputs, attributes, site), floats[0]
 
         def narrowed(result: Any) -> Any:
-            rounds = (
-                isinstance(result, Value) and result.dtype == FLOAT32 and casting.is_half(dtype)
-            )
-            return casting.round_result(result, dtype) if rounds else result
+            if isinstance(result, Value) and result.dtype == FLOAT32 and casting.is_half(dtype):
+                return casting.round_result(result, dtype)
+            return result
 
         return list(map(narrowed, results)) if isinstance(results, Sequence) else narrowed(results)
 
     def _call(
         self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], site: object
     ) -> Any:
-        named = {re.sub("(?<=[a-z])([A-Z])", r"_\1", k).lower(): v for k, v in attributes.items()}
-        named = {k: v for k, v in named.items() if k in self._parameters or k not in self.hints}
-        pending, positional, keywords = list(inputs), [], dict[str, Any]()
+        spellings = {_snake_case(name): name for name in attributes}
+        named = {
+            name: attributes[spelling]
+            for name, spelling in spellings.items()
+            if name in self._parameters or name not in self.hints
+        }
+
+        def attribute(parameter: inspect.Parameter) -> Any:
+            what = f"the attribute {spellings.get(parameter.name, parameter.name)!r}"
+            return _argument(parameter, named.pop(parameter.name, None), what)
+
+        def input(parameter: inspect.Parameter, position: int) -> Any:
+            given = inputs[position] if position < len(inputs) else None
+            if given is None and parameter.name in named:
+                return attribute(parameter)
+            return _argument(parameter, given, f"{parameter.name!r} (input number {position})")
+
+        positional, keywords = list[Any](), dict[str, Any]()
         for name, parameter in self._parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
-                positional += [_argument(parameter, each) for each in pending]
-                pending = []
+                positional += [input(parameter, at) for at in range(len(positional), len(inputs))]
             elif parameter.kind is parameter.VAR_KEYWORD:
                 keywords |= {k: named.pop(k) for k in list(named) if k not in self.input_names}
             elif parameter.kind is parameter.KEYWORD_ONLY:
-                keywords[name] = (
-                    site if name == "site" else _argument(parameter, named.pop(name, None))
-                )
+                keywords[name] = site if name == "site" else attribute(parameter)
             else:
-                given = pending.pop(0) if pending else None
-                positional.append(
-                    _argument(parameter, named.pop(name, None) if given is None else given)
-                )
-        if pending:
-            raise ModelError(f"it has {len(inputs)} inputs, which is {len(pending)} too many")
-        if named:
-            raise ModelError(f"the attribute {next(iter(named))!r} is not supported")
+                positional.append(input(parameter, len(positional)))
+        if len(inputs) > len(positional):
+            raise ModelError(f"it has {len(inputs)} inputs, but takes at most {len(positional)}")
+        refuse_attributes(map(spellings.__getitem__, named))
         return self.function(*positional, **keywords)
 
 
-def _argument(parameter: inspect.Parameter, given: Any) -> Any:
+def _is_floating(item: Item | None) -> TypeGuard[Value]:
+    return isinstance(item, Value) and casting.is_floating(item.dtype)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])([A-Z])", r"_\1", name).lower()
+
+
+def _argument(parameter: inspect.Parameter, given: Any, what: str) -> Any:
     if given is None and parameter.default is not parameter.empty:
         return parameter.default
     try:
         return expect(given, parameter.annotation)
     except TypeError as error:
-        raise ModelError(f"{parameter.name!r} {error}") from None
+        raise ModelError(f"{what} {error}") from None
 
 
 def describe(name: str, item: Item | None) -> str:
@@ -168,8 +197,7 @@ def with_attributes(
     function: Callable[..., T], attributes: Mapping[str, Any], *inputs: Item | None
 ) -> T:
     """Call a helper as lowerings are called, for attributes that several operators share."""
-    lowering = _HELPERS.setdefault(function, Lowering(function))
-    return typing.cast(T, lowering(inputs, attributes, None))
+    return typing.cast(T, _helper(function)(inputs, attributes, None))
 
 
-_HELPERS: dict[object, Lowering] = {}
+_helper = cache(Lowering)  # Reading a signature takes longer than building most operators.

@@ -79,9 +79,9 @@ class Path:
         pairs = {key: pair for key, pair in pairs.items() if key not in same}
         common = (containers.common_form(*map(containers.form_of, pair)) for pair in pairs.values())
         forms = [form for form in common if form]
-        if len(forms) < len(pairs) or (
-            not eagerly and any(_set_ranks(*pair) for pair in pairs.values())
-        ):
+        if len(forms) < len(pairs):
+            return
+        if not eagerly and any(_set_ranks(*pair) for pair in pairs.values()):
             return
         results = []
         for side, arm in enumerate(self.arms):

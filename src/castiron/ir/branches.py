@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 
 from castiron.base.errors import ModelError, OperandError
 from castiron.ir import dims
@@ -20,7 +21,7 @@ class Arm:
         self.scope.facts.assume(condition)
         self.failure: OperandError | None = None
         """Set if the arm can never finish."""
-        self._opened = Symbol("marker").serial
+        self._opened = Symbol("marker").serial  # Symbols are numbered in the order of their making.
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -96,14 +97,10 @@ def finish(
 ) -> None:
     """Set a region's results, spelled as `types` spells them except for the `free` dims."""
     b = builder()
+
+    def respelled(x: Value, type: TensorType) -> Value:
+        sizes = zip(x.shape, type.shape, strict=True)
+        return b.retype(x, tuple(own if wanted in free else wanted for own, wanted in sizes))
+
     with b.inside(scope):
-        scope.region.results = tuple(
-            b.retype(
-                x,
-                tuple(
-                    own if dim in free else dim
-                    for own, dim in zip(x.shape, type.shape, strict=True)
-                ),
-            )
-            for x, type in zip(results, types, strict=True)
-        )
+        scope.region.results = tuple(starmap(respelled, zip(results, types, strict=True)))

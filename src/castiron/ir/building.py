@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import reprlib
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from castiron.base.artifact import Blame
-from castiron.base.dtypes import BOOL, INT64, DType, kind_of, name_of
+from castiron.base.dtypes import BOOL, INT64, Array, DType, is_integer, kind_of, name_of
 from castiron.base.errors import ModelError, OperandError
-from castiron.base.limits import MAX_RANK
+from castiron.base.limits import MAX_ELEMENTS, MAX_RANK
 from castiron.base.strings import StringTable
 from castiron.ir import dims, folding
 from castiron.ir.dims import Dim, Expr, Shape, Symbol
@@ -43,6 +45,8 @@ class Builder:
         """Whether operators may add checks that blame `Blame.SPECULATION`."""
         self.strings = StringTable()
         self.definitions: dict[Symbol, Node] = {}
+        self.loop_guesses: dict[Hashable, Any] | None = None
+        """What `ir.loop` has found out about the loops within the outermost one being built."""
         self._constants: dict[Hashable, Value] = {}
 
     @contextmanager
@@ -61,6 +65,13 @@ class Builder:
             self.scope.built[key] = build()
         return cast(T, self.scope.built[key])
 
+    def remember(self, key: Hashable, note: object) -> None:
+        """Leave a note for later operators, in this scope and those inside it."""
+        self.scope.built.setdefault(key, note)
+
+    def recall(self, key: Hashable) -> Any:
+        return self.scope.built.get(key)
+
     def append(self, op: Primitive, *inputs: Value, regions: tuple[Region, ...] = ()) -> Node:
         """Add a node exactly as given."""
         node = Node(op, inputs, self.source, regions)
@@ -73,8 +84,7 @@ class Builder:
         if self.scope.facts:
             op, inputs = op.map_dims(self.known), tuple(map(self.refine, inputs))
         (result,) = op.infer(*(operand.type for operand in inputs))
-        if len(result.shape) > MAX_RANK:
-            raise ModelError(f"a tensor has rank {len(result.shape)}; the limit is {MAX_RANK}")
+        _check_limits(result)
         if (data := folding.fold_data(op, inputs, result)) is not None:
             return self.constant(data)
         if spelled := folding.fold_dims(op, inputs, result):
@@ -82,7 +92,7 @@ class Builder:
         return self.once((op, inputs), lambda: self.append(op, *inputs).outputs[0])
 
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
-        array = np.asarray(data, dtype)
+        array = _as_array(data, dtype)
         if array.dtype.kind in "OU":
             array = self.strings.encode(array.astype(object))
         value = Value(TensorType(array.dtype, array.shape), data=array)
@@ -158,7 +168,7 @@ class Builder:
 
     def elementwise(self, operation: str, *operands: Operand) -> Value:
         """Apply an operation with broadcasting. Numbers and dims take the tensors' dtype."""
-        first = int(operation == "where")
+        first = int(operation == "where")  # The operands from here on share a dtype.
         dtypes = {x.dtype: None for x in operands[first:] if isinstance(x, Value)} or {INT64: None}
         if len(dtypes) > 1:
             raise OperandError(
@@ -172,6 +182,25 @@ class Builder:
             raise OperandError(f"the condition must be bool, not {values[0].dtype}")
         shape = self.broadcast_shape([value.shape for value in values])
         return self.emit(Elementwise(operation), *(self.stretch(x, shape) for x in values))
+
+
+def _check_limits(type: TensorType) -> None:
+    if len(type.shape) > MAX_RANK:
+        raise ModelError(f"a tensor has rank {len(type.shape)}; the limit is {MAX_RANK}")
+    # Even an empty tensor needs strides.
+    if math.prod(n for n in type.shape if isinstance(n, int) and n) > MAX_ELEMENTS:
+        raise OperandError(f"a tensor of {type} is larger than any memory")
+
+
+def _as_array(data: ArrayLike, dtype: DType | None) -> Array:
+    """Numbers often come from attributes, and then nothing says that they suit an integer dtype."""
+    if dtype is None or not is_integer(dtype):
+        return np.asarray(data, dtype)
+    with suppress(OverflowError, ValueError):
+        array = np.asarray(data, dtype)
+        if not isinstance(data, float) or array == data:
+            return array
+    raise OperandError(f"it computes in {dtype}, which cannot hold {reprlib.repr(data)}")
 
 
 def _are_one_together(size: Dim, capped: Dim) -> bool:

@@ -98,6 +98,11 @@ def require_one_dtype(*values: Value) -> None:
         raise OperandError(f"the operands must have one dtype, not {' and '.join(dtypes)}")
 
 
+def require_dtype(x: Value, dtype: DType, what: str) -> None:
+    if x.dtype != dtype:
+        raise OperandError(f"{what} must be {name_of(dtype)}, not {name_of(x.dtype)}")
+
+
 def require_kind(x: Value, kinds: str) -> None:
     """`kinds` are NumPy's letters, such as "fiu" for numbers."""
     if kind_of(x.dtype) not in kinds:

@@ -275,19 +275,16 @@ def _lanes_at_the_end(dim: Dim) -> set[Symbol]:
 
 def _at_last_indices(dim: Dim, only: set[Symbol] | None = None) -> Dim:
     """An upper bound of `dim` in which each index that only adds to it has its last value."""
+
+    def last(atom: Atom) -> Dim:
+        if isinstance(atom, Symbol) and atom.limit is not None and (not only or atom in only):
+            return atom.limit - 1
+        return atom
+
     parts = []
     for monomial, factor in terms_of(dim).items():
         grows = factor > 0 and all(atom.low >= 0 for atom in monomial)
-        atoms = [
-            atom.limit - 1
-            if grows
-            and isinstance(atom, Symbol)
-            and atom.limit is not None
-            and (not only or atom in only)
-            else atom
-            for atom in monomial
-        ]
-        parts.append(factor * product(atoms))
+        parts.append(factor * product(map(last, monomial) if grows else monomial))
     return total(parts)
 
 
@@ -310,6 +307,7 @@ def _ends_below(dim: Dim, limit: int) -> bool:
 
 
 def _is_digit(dim: Dim, base: int) -> bool:
+    """Whether it is from 0 up to `base`, for a reason that its interval does not show."""
     return lower_bound(dim) >= 0 and _ends_below(dim, base)
 
 
@@ -359,17 +357,21 @@ def _divide_monomial(monomial: Monomial, divisor: Monomial) -> Monomial | None:
     return tuple(left)
 
 
+def _divide_one_term(a: Dim, b: Expr) -> Dim:
+    """The first term of `a` that the leading term of `b` divides, so divided; or else 0."""
+    leading, scale = next(iter(b.terms.items()))
+    for atoms, factor in terms_of(a).items():
+        if factor % scale == 0 and (cofactor := _divide_monomial(atoms, leading)) is not None:
+            return _polynomial([(cofactor, factor // scale)])
+    return 0
+
+
 def _divide_by_expr(a: Dim, b: Expr) -> Dim:
     # Long division by b's leading term. Any quotient is correct; we keep it if it leaves less.
-    leading, scale = next(iter(b.terms.items()))
     whole: Dim = 0
     rest = a
-    while step := [
-        (cofactor, factor // scale)
-        for atoms, factor in terms_of(rest).items()
-        if factor % scale == 0 and (cofactor := _divide_monomial(atoms, leading)) is not None
-    ][:1]:
-        whole, rest = whole + _polynomial(step), rest - _polynomial(step) * b
+    while (step := _divide_one_term(rest, b)) != 0:
+        whole, rest = whole + step, rest - step * b
     if len(terms_of(rest)) >= len(terms_of(a)):
         whole, rest = 0, a
     if rest == 0 or (lower_bound(rest) >= 0 and provably_at_most(rest + 1, b)):
@@ -383,6 +385,11 @@ def _divide_by_expr(a: Dim, b: Expr) -> Dim:
 def ceildiv(a: Dim, b: Dim) -> Dim:
     """Division by a positive number that rounds up."""
     return floordiv(a + b - 1, b)
+
+
+def truncdiv(a: Dim, b: Dim) -> Dim:
+    """Division by a positive number that rounds towards zero."""
+    return select(less(a, 0), -floordiv(-a, b), floordiv(a, b))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

@@ -90,9 +90,8 @@ def fold_dims(op: Primitive, operands: Sequence[Value], result: TensorType) -> F
 def _compute_dims(op: Primitive, arrays: list[Array], dtype: DType) -> list[Dim | None]:
     if op.moves_only:
         moved = np.asarray(op.evaluate(*arrays), object).flat
-        return [
-            int(dim) if isinstance(dim, np.integer) else dim for dim in moved
-        ]  # Pad makes them.
+        # Padding brings in NumPy's integers, which the algebra does not take.
+        return [int(dim) if isinstance(dim, np.integer) else dim for dim in moved]
     match op:
         case Cast():
             return [1 - dims.is_zero(dim) if dtype == BOOL else dim for dim in arrays[0].flat]

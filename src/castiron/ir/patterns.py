@@ -13,11 +13,9 @@ def plain(value: Value) -> Value:
 def operands(value: Value, operation: str) -> tuple[Value, ...]:
     """Those of `value` if it is this elementwise operation; otherwise none."""
     value = plain(value)
-    return (
-        tuple(map(plain, value.operands))
-        if value.made_by(Elementwise) == Elementwise(operation)
-        else ()
-    )
+    if value.made_by(Elementwise) != Elementwise(operation):
+        return ()
+    return tuple(map(plain, value.operands))
 
 
 def unstretched(value: Value) -> Value:

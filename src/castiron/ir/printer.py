@@ -50,8 +50,8 @@ class _Printer:
     def _name(self, symbol: Symbol) -> str:
         if symbol not in self._symbols:
             name = symbol.name if symbol.name.isidentifier() else "d"
-            self._symbols[symbol] = name + "'" * bool(self._uses_of_name[name])
-            self._symbols[symbol] += str(self._uses_of_name[name] or "")
+            namesakes = self._uses_of_name[name]
+            self._symbols[symbol] = f"{name}'{namesakes}" if namesakes else name
             self._uses_of_name[name] += 1
         return self._symbols[symbol]
 

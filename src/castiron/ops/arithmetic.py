@@ -21,9 +21,8 @@ def require_all(flags: Value, problem: str) -> None:
 def _check_divisor(dividend: Value, divisor: Value) -> None:
     if is_integer(divisor.dtype):
         fine = ir.reduce("min", ~ir.equal(divisor, 0), range(divisor.rank), keepdims=False)
-        ir.require(
-            dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size)), "integer division by zero"
-        )
+        harmless = dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size))
+        ir.require(harmless, "integer division by zero")
 
 
 def divide(a: Value, b: Value) -> Value:
@@ -57,6 +56,7 @@ def power(base: Value, exponent: Value) -> Value:
         return ir.elementwise("pow", base, ir.cast(exponent, base.dtype))
     if is_float(exponent.dtype):
         return ir.cast(power(ir.cast(base, FLOAT64), exponent), base.dtype)
+    # By repeated squaring. Past the most steps, and below 0, only the exponent's parity matters.
     count = ir.cast(exponent, INT64)
     most = 2**_BITS_OF_EXPONENT - 2
     steps = ir.where((count < 0) | (count > most), most + (count & 1), count)
@@ -77,7 +77,7 @@ def nearest_even(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    half = ir.tanh(x * 0.5)
+    half = ir.tanh(x * 0.5)  # Near 0, exp(x) - 1 would cancel nearly all its digits.
     return ir.where(ir.absolute(x) < 0.5, 2 * half / (1 - half), ir.exp(x) - 1)
 
 

@@ -20,11 +20,10 @@ def join_heads(x: Value) -> Value:
 
 def scores(query: Value, key: Value, scale: float | None) -> Value:
     """Several heads of `query` may share one of `key`. No scale means 1 / sqrt(size)."""
-    factor = (
-        ir.scalar(scale, query.dtype)
-        if scale
-        else 1 / ir.sqrt(ir.scalar(query.shape[-1], query.dtype))
-    )
+    if scale:
+        factor = ir.scalar(scale, query.dtype)
+    else:
+        factor = 1 / ir.sqrt(ir.scalar(query.shape[-1], query.dtype))
     return _grouped_product(query, linear.transposed(key)) * factor
 
 
@@ -33,9 +32,8 @@ def mix(logits: Value, value: Value, sinks: Value | None = None) -> Value:
     if sinks is None:
         return _grouped_product(reduction.softmax(logits, [-1]), value)
     extra = ir.broadcast(ir.along(sinks, 1, 4), [*logits.shape[:-1], 1])
-    return _grouped_product(
-        ir.pad(reduction.softmax(ir.concat([logits, extra], -1), [-1]), {3: (0, -1)}), value
-    )
+    shares = reduction.softmax(ir.concat([logits, extra], -1), [-1])
+    return _grouped_product(ir.pad(shares, {3: (0, -1)}), value)
 
 
 def _grouped_product(a: Value, b: Value) -> Value:
@@ -45,9 +43,8 @@ def _grouped_product(a: Value, b: Value) -> Value:
         )
     if ir.known(a.shape[1]) == ir.known(b.shape[1]):
         return linear.matmul(a, b)
-    return shapes.merge_axes(
-        linear.matmul(shapes.unflatten(a, 1, b.shape[1], -1), ir.unsqueeze(b, 2)), 1, 2
-    )
+    groups = shapes.unflatten(a, 1, b.shape[1], -1)
+    return shapes.merge_axes(linear.matmul(groups, ir.unsqueeze(b, 2)), 1, 2)
 
 
 def rotate(x: Value, tables: Sequence[Value], places: Value, *, interleaved: bool) -> Value:
@@ -57,7 +54,6 @@ def rotate(x: Value, tables: Sequence[Value], places: Value, *, interleaved: boo
     turning, rest = shapes.split(x, 3, [2 * pairs, x.shape[3] - 2 * pairs])
     halves = shapes.unflatten(turning, 3, *((pairs, 2) if interleaved else (2, pairs)))
     signs = ir.along(ir.constant([-1, 1], x.dtype), axis, 5)
-    turned = halves * ir.unsqueeze(cos, axis) + ir.flip(halves, axis) * (
-        ir.unsqueeze(sin, axis) * signs
-    )
+    along = halves * ir.unsqueeze(cos, axis)
+    turned = along + ir.flip(halves, axis) * (ir.unsqueeze(sin, axis) * signs)
     return ir.concat([shapes.merge_axes(turned, 3, 4), rest], 3)

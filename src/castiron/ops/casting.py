@@ -58,14 +58,15 @@ def widen(x: Value) -> Value:
         table = np.arange(256, dtype=UINT8).view(x.dtype).astype(FLOAT32)
         return ir.gather(ir.constant(table), (None,), bits)
     info = ml_dtypes.iinfo(x.dtype)
-    return ir.bitcast(bits, INT8 if info.min else UINT8) << (8 - info.bits) >> (8 - info.bits)
+    spare = 8 - info.bits  # Shifting there and back extends the sign.
+    return ir.bitcast(bits, INT8 if info.min else UINT8) << spare >> spare
 
 
 def round_result(x: Value, dtype: DType) -> Value:
     """The float32 result of an operator on 16-bit floats. `widen_operand` can undo the rounding."""
     rounded = convert(x, dtype)
     if rounded.data is None:
-        ir.builder().once((round_result, rounded), lambda: x)
+        ir.builder().remember((round_result, rounded), x)
     return rounded
 
 
@@ -75,7 +76,7 @@ def widen_operand(x: Value) -> Value:
     while (view := source.made_by(View)) and len(source.operands) == 1:
         views.append(view)
         (source,) = source.operands
-    unrounded: Value | None = builder.scope.built.get((round_result, source))
+    unrounded: Value | None = builder.recall((round_result, source))
     if unrounded is None:
         return widen(x)
     for view in reversed(views):
@@ -130,7 +131,9 @@ def _to_float32(x: Value) -> Value:
 
 
 def _shift_to_even(bits: Value, count: int) -> Value:
-    return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+    """`bits / 2**count`, rounded to the nearest, with ties going to the even."""
+    under_half = (1 << (count - 1)) - 1
+    return (bits + under_half + ((bits >> count) & 1)) >> count
 
 
 def _code(number: float, dtype: DType) -> int:

@@ -136,9 +136,7 @@ def form_of(item: Item) -> Form:
 def common_form(first: Form, second: Form) -> Form | None:
     """The form that holds values of both, if there is one."""
     if isinstance(first, OptionalForm) or isinstance(second, OptionalForm):
-        a, b = (
-            each.content if isinstance(each, OptionalForm) else each for each in (first, second)
-        )
+        a, b = _without_optional(first), _without_optional(second)
         content = common_form(a, b) if a and b else a or b
         return OptionalForm(content) if content or not (a or b) else None
     if isinstance(first, SequenceForm) and isinstance(second, SequenceForm):
@@ -147,6 +145,10 @@ def common_form(first: Form, second: Form) -> Form | None:
         shapes = join_shapes([*first.shapes, *second.shapes])
         return SequenceForm(first.dtype, shapes) if first.dtype == second.dtype else None
     return first if first == second else None
+
+
+def _without_optional(form: Form) -> Form | None:
+    return form.content if isinstance(form, OptionalForm) else form
 
 
 def pack(forms: Iterable[Form], items: Iterable[Item]) -> list[Value]:

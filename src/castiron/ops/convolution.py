@@ -17,13 +17,11 @@ def add_bias(x: Value, bias: Value | None) -> Value:
     return x + ir.along(bias, 1, x.rank)
 
 
-def check_operands(x: Value, weights: Value, groups: int) -> None:
+def check_ranks(x: Value, weights: Value) -> None:
     if x.rank != weights.rank or x.rank < 3:
         raise OperandError(
             f"the input has rank {x.rank} and the weights {weights.rank}; both need one above 2"
         )
-    if groups < 1:
-        raise OperandError(f"there cannot be {groups} groups")
 
 
 def convolve(x: Value, weights: Value, windows: Windows, groups: int) -> Value:
@@ -31,7 +29,7 @@ def convolve(x: Value, weights: Value, windows: Windows, groups: int) -> Value:
     return ir.conv(padded, weights, windows.strides, windows.dilations, groups)
 
 
-def spread(x: Value, axis: int, gap: int) -> Value:
+def _dilate(x: Value, axis: int, gap: int) -> Value:
     """Put `gap - 1` zeros between neighbours."""
     if gap == 1:
         return x
@@ -47,13 +45,11 @@ def transposed_crops(
     if wanted is None and not isinstance(padding, str):
         return tuple((a, b - more) for (a, b), more in zip(padding, extra, strict=True))
     crops = []
-    for axis, (size, step, span) in enumerate(
-        zip(sizes, windows.strides, windows.spans, strict=True)
-    ):
-        excess = (size - 1) * step + span + extra[axis] - (wanted[axis] if wanted else size * step)
-        before, _ = halves(
-            dims.maximum(excess, 0), padding if isinstance(padding, str) else "more_before"
-        )
+    side = padding if isinstance(padding, str) else "more_before"
+    for axis, (size, step) in enumerate(zip(sizes, windows.strides, strict=True)):
+        full = (size - 1) * step + windows.spans[axis] + extra[axis]
+        excess = full - (wanted[axis] if wanted else size * step)
+        before, _ = halves(dims.maximum(excess, 0), side)
         crops.append((before, excess - before - extra[axis]))
     return tuple(crops)
 
@@ -73,10 +69,9 @@ def convolve_transposed(
     ]
     for axis in reversed(range(2, x.rank)):
         step = strides[axis - 2]
-        weights = spread(weights, axis, windows.dilations[axis - 2] // dilations[axis - 2])
-        weights = unflatten(
-            ir.pad(weights, {axis: (0, -weights.shape[axis] % step)}), axis, -1, step
-        )
+        weights = _dilate(weights, axis, windows.dilations[axis - 2] // dilations[axis - 2])
+        weights = ir.pad(weights, {axis: (0, -weights.shape[axis] % step)})
+        weights = unflatten(weights, axis, -1, step)
     # Now [groups, depth, filters, (taps, phases)...]. The phases become filters.
     weights = unflatten(weights, 0, groups, -1)
     tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
@@ -117,9 +112,8 @@ def fold_columns(columns: Value, sizes: Shape, windows: Windows) -> Value:
     padded = [size + before + after for size, (before, after) in zip(sizes, pads, strict=True)]
     places = ir.reshape(ir.iota(dims.product(padded)), padded)
     places = ir.window(places, range(len(sizes)), windows.taps, windows.strides, windows.dilations)
-    places = ir.move_axis(
-        ir.reshape(places, [dims.product(places.shape[: len(sizes)]), taps]), 0, 1
-    )
+    count = dims.product(places.shape[: len(sizes)])
+    places = ir.move_axis(ir.reshape(places, [count, taps]), 0, 1)
     ir.require_equal(columns.shape[2], places.shape[1], "there are {} columns, but {} windows")
     updates = unflatten(columns, 1, -1, taps)
     zeros = ir.full([*updates.shape[:2], dims.product(padded)], 0, columns.dtype)

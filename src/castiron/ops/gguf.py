@@ -53,22 +53,21 @@ def _five_bits(b: Blocks, start: int) -> Value:
 
 
 def _with_minima(b: Blocks, start: int, codes: Value, scales: Value, minima: Value) -> Value:
-    return _scaled(b.real(start), codes, scales) - _scaled(
-        b.real(start + 2), ir.full(codes.shape, 1, INT32), minima
-    )
+    steps = _scaled(b.real(start), codes, scales)
+    return steps - _scaled(b.real(start + 2), ir.full(codes.shape, 1, INT32), minima)
 
 
 def _six_bit_groups(b: Blocks, codes: Value) -> Value:
-    scales, minima = (
-        ir.concat(
-            [b.bytes(at, 4) & 63, (b.bytes(12, 4) >> shift) & 15 | b.bytes(at, 4) >> 6 << 4], 1
-        )
-        for at, shift in ((4, 0), (8, 4))
-    )
-    return _with_minima(b, 0, codes, scales, minima)
+    def numbers(start: int, shift: int) -> Value:
+        """Four have a byte each. The other four have a nibble, and the bits that those leave."""
+        first = b.bytes(start, 4)
+        return ir.concat([first & 63, ((b.bytes(12, 4) >> shift) & 15) | (first >> 6 << 4)], 1)
+
+    return _with_minima(b, 0, codes, numbers(4, 0), numbers(8, 4))
 
 
 def _ternary(b: Blocks) -> Value:
+    """A byte is a fraction in base 3. Multiplying brings each of its digits to the top."""
     digits = [
         (b.bytes(at, n) * 3**place & 255) * 3 >> 8
         for at, n, places in ((0, 32, 5), (32, 16, 5), (48, 4, 4))

@@ -52,6 +52,11 @@ def transposed(x: Value) -> Value:
     return ir.move_axis(x, -1, -2)
 
 
+def transposed_if(wanted: bool, x: Value) -> Value:
+    """A vector has no sides to swap."""
+    return transposed(x) if wanted and x.rank > 1 else x
+
+
 _Labelled = tuple[Value, list[str]]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -71,17 +76,17 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
         raise OperandError(f"the result of {equation!r} must name axes of the operands, once each")
 
     pending = [_diagonals(*each) for each in pending]
-    sizes = {
-        label: ir.broadcast_shape(
-            *([x.shape[at.index(label)]] for x, at in pending if label in at)
-        )[0]
-        for label in counts
-    }
+    sizes = {label: _common_size(label, pending) for label in counts}
     current, *pending = [(ir.broadcast(x, map(sizes.__getitem__, at)), at) for x, at in pending]
     while pending:
         other = pending.pop(0)
         current = _contract(current, other, {*wanted, *(k for _, at in pending for k in at)})
     return _arranged(_summed(current, set(wanted)), wanted)
+
+
+def _common_size(label: str, operands: Sequence[_Labelled]) -> Dim:
+    sizes = [x.shape[labels.index(label)] for x, labels in operands if label in labels]
+    return ir.broadcast_shape(*([size] for size in sizes))[0]
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -134,6 +139,7 @@ def determinant(x: Value) -> Value:
     """By elimination with partial pivoting."""
     if x.rank < 2:
         raise OperandError(f"a determinant needs a matrix, not rank {x.rank}")
+    ir.require_kind(x, "f")
     ir.require_equal(x.shape[-2], x.shape[-1], "a determinant needs a square matrix, not {} by {}")
 
     def eliminate(step: Dim, carried: list[Value]) -> ir.Step:
@@ -149,7 +155,7 @@ def determinant(x: Value) -> Value:
         reduced = ir.where(rows > step, swapped - factors * top, swapped)
         return ir.Step([reduced, product * ir.where(ir.equal(best, step), pivot, -pivot)])
 
-    ones = ir.full([*x.shape[:-2], 1, 1], 1, x.dtype)
-    return ir.squeeze(
-        ir.loop(x.shape[-1], [x, ones], eliminate)[0][1] if x.shape[-1] != 0 else ones, -2, -1
-    )
+    product = ir.full([*x.shape[:-2], 1, 1], 1, x.dtype)
+    if x.shape[-1] != 0:
+        (_, product), _ = ir.loop(x.shape[-1], [x, product], eliminate)
+    return ir.squeeze(product, -2, -1)

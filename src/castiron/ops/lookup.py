@@ -35,7 +35,8 @@ def _search(keys: Array, x: Value) -> Value:
     low, high = int(keys.min()), int(keys.max())
     if high - low < _SPARSEST_TABLE * len(keys):
         table = np.full(high - low + 2, len(keys))
-        np.maximum.at(last := np.zeros_like(table), keys - low, np.arange(len(keys)))
+        last = np.zeros_like(table)  # NumPy does not promise which of two assignments wins.
+        np.maximum.at(last, keys - low, np.arange(len(keys)))
         table[keys - low] = last[keys - low]
         at = ir.where((x >= low) & (x <= high), x - low, len(table) - 1)
         return ir.gather(ir.constant(table, INT64), (None,), at)

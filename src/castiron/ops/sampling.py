@@ -1,11 +1,12 @@
 """Reads images at places that come from data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 from castiron import ir
-from castiron.base.dtypes import BOOL, INT64
+from castiron.base.dtypes import BOOL, INT64, is_float
 from castiron.ir import Dim, Value, dims
 from castiron.ops import arithmetic, indexing, linear
 from castiron.ops.resize import RADII, Filter, filter_weights, neighbours_of
@@ -45,12 +46,8 @@ def weighted_taps(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
         ir.require(dims.less(0, size), "cannot sample an empty image")
 
     def spread(values: Value, axis: int) -> Value:
-        return ir.reshape(
-            values,
-            ir.replaced(
-                (*values.shape[:-1], *[1] * (count + 1)), values.rank - 1 + axis, values.shape[-1]
-            ),
-        )
+        *samples, width = values.shape
+        return ir.reshape(values, [*samples, *ir.replaced([1] * (count + 1), axis, width)])
 
     indices = [spread(ir.unsqueeze(batch, -1), 0)]
     weight, inside = ir.scalar(1, image.dtype), ir.scalar(True, BOOL)
@@ -66,9 +63,18 @@ def weighted_taps(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
 
 def sample(image: Value, batch: Value, axes: Sequence[Taps]) -> Value:
     """[samples..., channels]."""
-    return ir.reduce(
-        "add", weighted_taps(image, batch, axes), range(-1 - len(axes), -1), keepdims=False
-    )
+    tap_axes = range(-1 - len(axes), -1)
+    return ir.reduce("add", weighted_taps(image, batch, axes), tap_axes, keepdims=False)
+
+
+def _confine(at: Value, size: Dim, border: Border, *, align_corners: bool) -> Value:
+    """Move places that are outside an axis to where the border takes its values from."""
+    if border == "reflection":
+        margin = 0 if align_corners else 0.5
+        length = ir.maximum(ir.scalar(size, at.dtype) + (2 * margin - 1), 1)
+        turns = (at + margin) / (2 * length)
+        at = ir.absolute(at + margin - arithmetic.nearest_even(turns) * 2 * length) - margin
+    return at if border == "zeros" else ir.clamp(at, 0, size - 1)
 
 
 def grid_sample(
@@ -86,29 +92,16 @@ def grid_sample(
     for axis, size in enumerate(x.shape[2:]):
         unit = (ir.pick(grid, -1, x.rank - 3 - axis) + 1) * 0.5
         places = unit * (size - 1) if align_corners else unit * size - 0.5
-
-        def confine(at: Value, size: Dim = size) -> Value:
-            if border == "reflection":
-                margin = 0 if align_corners else 0.5
-                length = ir.maximum(ir.scalar(size, at.dtype) + (2 * margin - 1), 1)
-                turns = (at + margin) / (2 * length)
-                at = ir.absolute(at + margin - arithmetic.nearest_even(turns) * 2 * length) - margin
-            return at if border == "zeros" else ir.clamp(at, 0, size - 1)
-
-        taps = taps_at(
-            places if filter == "cubic" else confine(places), size, filter, zeros=border == "zeros"
-        )
-        if filter == "cubic":
-            taps = Taps(
-                ir.cast(confine(ir.cast(taps.indices, grid.dtype)), INT64),
-                taps.weights,
-                taps.inside,
-            )
-        axes.append(taps)
-    image = ir.cast(ir.move_axis(x, 1, -1), grid.dtype if x.dtype.kind != "f" else x.dtype)
-    return ir.cast(
-        ir.move_axis(sample(image, positions(x.shape[0], 0, x.rank - 1), axes), -1, 1), x.dtype
-    )
+        confine = partial(_confine, size=size, border=border, align_corners=align_corners)
+        if filter == "cubic":  # Each of its taps is confined on its own.
+            taps = taps_at(places, size, filter, zeros=border == "zeros")
+            indices = ir.cast(confine(ir.cast(taps.indices, grid.dtype)), INT64)
+            axes.append(replace(taps, indices=indices))
+        else:
+            axes.append(taps_at(confine(places), size, filter, zeros=border == "zeros"))
+    image = ir.cast(ir.move_axis(x, 1, -1), x.dtype if is_float(x.dtype) else grid.dtype)
+    values = sample(image, positions(x.shape[0], 0, x.rank - 1), axes)
+    return ir.cast(ir.move_axis(values, -1, 1), x.dtype)
 
 
 def align_regions(
@@ -143,11 +136,8 @@ def align_regions(
             cell = ir.cast(positions(bins[axis], 1 + axis, 5), x.dtype)
             places = some(starts[axis]) + (cell + within) * some(steps[axis])
             taps = taps_at(ir.clamp(places, 0, size - 1), size, zeros=False)
-            axes.append(
-                Taps(
-                    taps.indices, taps.weights, ir.unsqueeze((places >= -1) & (places <= size), -1)
-                )
-            )
+            near = (places >= -1) & (places <= size)
+            axes.append(replace(taps, inside=ir.unsqueeze(near, -1)))
         values = weighted_taps(image, some(batch), axes)
         pooled = ir.reduce("add" if average else "max", values, range(3, 7), keepdims=False)
         area = grid[0] * grid[1]
@@ -161,11 +151,10 @@ def align_regions(
         return ir.Step([], [ir.squeeze(pool(number, 1, grid), 0)])
 
     count = boxes.shape[0]
-    pooled = (
-        pool(0, count, [samples or 1] * 2)
-        if samples or count == 0
-        else ir.loop(count, [], pool_one)[1][0]
-    )
+    if samples or count == 0:
+        pooled = pool(0, count, [samples or 1] * 2)
+    else:  # Each box has a grid of its own.
+        _, (pooled,) = ir.loop(count, [], pool_one)
     return ir.move_axis(pooled, -1, 1)
 
 

@@ -12,7 +12,8 @@ from castiron.base.abi import ELEMENT_WORDS, MAX_ELEMENT_RANK, Element
 from castiron.base.dtypes import INT64, DType
 from castiron.base.errors import ModelError, OperandError
 from castiron.ir import Dim, Value, dims
-from castiron.ops import indexing, shapes
+from castiron.ops import arithmetic, indexing, shapes
+from castiron.ops.segments import Runs
 
 ElementShape: TypeAlias = tuple[int | None, ...]
 ElementShapes: TypeAlias = tuple[ElementShape, ...]
@@ -108,9 +109,10 @@ def element_at(sequence: TensorList, position: Dim) -> Value:
 
 
 def insert(sequence: TensorList, element: Value, position: Dim | None) -> TensorList:
-    if not sequence.shapes:
+    # An empty one may have been declared carelessly.
+    if not (sequence.elements if isinstance(sequence, Listed) else sequence.shapes):
         sequence = Listed(element.dtype, ())
-    ir.require_one_dtype(ir.full([], 0, sequence.dtype), element)
+    ir.require_dtype(element, sequence.dtype, "the new element")
     if position is not None:
         length, problem = sequence.length, "cannot insert at {} in a sequence of {}"
         ir.require(dims.within(position, -length, length), problem, position, length)
@@ -137,35 +139,26 @@ def _splice(sequence: TensorList, position: Dim, removed: int, new: Value | None
     start, end = (old.data.size if at_end else old.start_of(position + n) for n in (0, removed))
     after = dims.maximum(old.length - position - removed, 0)
     growth = dims.total(x.size for x in added) - (end - start)
-    moved = ir.narrow(old.table, 0, position + removed, after) + ir.where(
-        ir.equal(ir.iota(ELEMENT_WORDS), Element.START), growth, 0
-    )
+    later = ir.narrow(old.table, 0, position + removed, after)
+    moved = later + ir.where(_is_column(Element.START), growth, 0)
     rows = [ir.narrow(old.table, 0, 0, position), *(_row(start, x) for x in added), moved]
     rest = ir.narrow(old.data, 0, end, dims.maximum(old.data.size - end, 0))
     data = ir.concat([ir.narrow(old.data, 0, 0, start), *map(ir.flatten, added), rest], 0)
     return Packed(data, ir.concat(rows, 0), join_shapes([*old.shapes, *(x.shape for x in added)]))
 
 
-def _owners(starts: Value, total: Dim) -> Value:
-    """For each of `total` positions, which of the runs that begin at `starts` it is in."""
-    ones = ir.full(starts.shape, 1, INT64)
-    marks = ir.scatter(ir.full([total + 1], 0, INT64), ones, (None,), starts, combiner="add")
-    return ir.narrow(ir.cumulative("add", marks, 0), 0, 0, total) - 1
+def _is_column(word: int) -> Value:
+    return ir.equal(ir.iota(ELEMENT_WORDS), word)
 
 
 def _places(lengths: Value, outer: Dim, total: Dim, inner: Dim) -> Value:
     """Where each element of [outer, total, inner] is, cut into `lengths` and laid end to end."""
-    starts = ir.cumulative("add", lengths, 0) - lengths
-    owners = _owners(starts, total)
-    start, length = (
-        ir.along(indexing.take_unchecked(x, 0, owners), 1, 3) for x in (starts, lengths)
-    )
-    line = (
-        start * outer
-        + shapes.positions(outer, 0, 3) * length
-        + shapes.positions(total, 1, 3)
-        - start
-    )
+    runs = Runs(lengths, total)
+    owners = runs.owners()
+    start = ir.along(indexing.take_unchecked(runs.starts(), 0, owners), 1, 3)
+    length = ir.along(indexing.take_unchecked(lengths, 0, owners), 1, 3)
+    within = shapes.positions(total, 1, 3) - start
+    line = start * outer + shapes.positions(outer, 0, 3) * length + within
     return line * inner + shapes.positions(inner, 2, 3)
 
 
@@ -175,23 +168,19 @@ def concatenate(sequence: TensorList, axis: int, *, new_axis: bool) -> Value:
         return (shapes.stack if new_axis else ir.concat)(sequence.elements, axis)
     first = sequence.shape_at(0)
     axis = ir.resolve_axis(axis, len(first) + new_axis)
-    columns = ir.iota(ELEMENT_WORDS)
-    free = ir.equal(columns, Element.START) | ir.equal(
-        columns, -1 if new_axis else Element.SIZES + axis
-    )
-    alike = ir.reduce(
-        "min", free | ir.equal(sequence.table, ir.narrow(sequence.table, 0, 0, 1)), [0, 1]
-    )
-    ir.require(ir.to_dim(alike), "cannot join tensors of different shapes")
+    free = _is_column(Element.START)
+    if not new_axis:
+        free = free | _is_column(Element.SIZES + axis)
+    alike = ir.equal(sequence.table, ir.narrow(sequence.table, 0, 0, 1))
+    arithmetic.require_all(free | alike, "cannot join tensors of different shapes")
     if new_axis:
         return ir.move_axis(ir.reshape(sequence.data, [sequence.length, *first]), 0, axis)
     lengths = ir.pick(sequence.table, 1, Element.SIZES + axis)
     total = ir.as_size(ir.to_dim(ir.reduce("add", lengths, [0])))
     outer, data = dims.product(first[:axis]), sequence.data
     if outer != 1:
-        data = ir.gather(
-            data, (None,), _places(lengths, outer, total, dims.product(first[axis + 1 :]))
-        )
+        inner = dims.product(first[axis + 1 :])
+        data = ir.gather(data, (None,), _places(lengths, outer, total, inner))
     return ir.reshape(data, ir.replaced(first, axis, total))
 
 
@@ -211,19 +200,13 @@ def split(x: Value, axis: int, lengths: Value, *, keep_axis: bool = True) -> Ten
     outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
     data = ir.flatten(x)
     if outer != 1:
-        data = ir.scatter(
-            data,
-            ir.reshape(x, [outer, total, inner]),
-            (None,),
-            _places(lengths, outer, total, inner),
-        )
-    shape = ir.replaced(x.shape, axis, *[0] * keep_axis)
-    starts = (ir.cumulative("add", lengths, 0) - lengths) * (outer * inner)
-    columns = ir.iota(ELEMENT_WORDS)
-    table = ir.where(
-        ir.equal(columns, Element.START), ir.unsqueeze(starts, 1), _row(0, ir.full(shape, 0, INT64))
-    )
+        blocks = ir.reshape(x, [outer, total, inner])
+        data = ir.scatter(data, blocks, (None,), _places(lengths, outer, total, inner))
+    shape = ir.replaced(x.shape, axis, 0) if keep_axis else ir.replaced(x.shape, axis)
+    starts = Runs(lengths, total).starts() * (outer * inner)
+    shared = _row(0, ir.full(shape, 0, INT64))
+    table = ir.where(_is_column(Element.START), ir.unsqueeze(starts, 1), shared)
     if not keep_axis:
         return Packed(data, table, join_shapes([shape]))
-    table = ir.where(ir.equal(columns, Element.SIZES + axis), ir.unsqueeze(lengths, 1), table)
+    table = ir.where(_is_column(Element.SIZES + axis), ir.unsqueeze(lengths, 1), table)
     return Packed(data, table, join_shapes([[*shape[:axis], None, *shape[axis + 1 :]]]))

@@ -1,6 +1,7 @@
 """Views whose operands may be negative, out of range, or known only at run time."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 from castiron import ir
 from castiron.base.artifact import Blame
@@ -26,7 +27,10 @@ def reshape(x: Value, sizes: Sequence[Dim], *, zero_copies: bool) -> Value:
     # Axes that both sides have are left out, which also settles -1 when they are empty.
     left, divisor = list(x.shape), []
     for size in given:
-        left.remove(size) if size in left else divisor.append(size)
+        if size in left:
+            left.remove(size)
+        else:
+            divisor.append(size)
     rest = dims.floordiv(dims.product(left), dims.product(divisor))
     return ir.reshape(x, map(dims.select, inferred, [rest] * len(given), given))
 
@@ -63,11 +67,8 @@ def slice_axes(x: Value, ranges: Mapping[int, tuple[Dim, Dim, Dim]]) -> Value:
 
 def _slice(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim, Dim]:
     ir.require(1 - dims.is_zero(step), "the step of a slice must not be 0")
-    step = (
-        dims.clamp(step, -MAX_DIM, MAX_DIM)
-        if not isinstance(step, int)
-        else max(-_FAR, min(step, _FAR))
-    )
+    limit = _FAR if isinstance(step, int) else MAX_DIM
+    step = dims.clamp(step, -limit, limit)
     backwards = dims.less(step, 0)
 
     def position(at: Dim, low: Dim, high: Dim) -> Dim:
@@ -99,12 +100,13 @@ def split(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
     lengths = [ir.as_size(length, "the length of a part") for length in lengths]
     problem = "the parts add up to {}, but the axis has {} elements"
     ir.require_equal(dims.total(lengths), x.shape[axis], problem)
-    return [ir.narrow(x, axis, dims.total(lengths[:i]), n) for i, n in enumerate(lengths)]
+    starts = accumulate(lengths, initial=0)
+    return [ir.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
 def split_evenly(x: Value, axis: int, count: int) -> list[Value]:
     """The last part is the short one."""
-    size = x.shape[ir.resolve_axis(axis, x.rank)]
+    size = size_along(x, axis)
     length = dims.ceildiv(size, count)
     return split(x, axis, [*[length] * (count - 1), size - length * (count - 1)])
 
@@ -116,12 +118,18 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 def tile(x: Value, repeats: Sequence[Dim]) -> Value:
     if len(repeats) != x.rank:
         raise OperandError(f"{len(repeats)} repeats do not suit rank {x.rank}")
-    pairs = [
-        (ir.as_size(count, "a repeat"), size) for count, size in zip(repeats, x.shape, strict=True)
-    ]
-    spread = ir.unsqueeze(x, *range(0, 2 * x.rank, 2))
-    stretched = ir.broadcast(spread, [size for pair in pairs for size in pair])
-    return ir.reshape(stretched, [count * size for count, size in pairs])
+    counts = [ir.as_size(count, "a repeat") for count in repeats]
+    # Only an axis that repeats gets another before it, so that a high rank stays within the limit.
+    spread, stretched = list[Dim](), list[Dim]()
+    for count, size in zip(counts, x.shape, strict=True):
+        spread += [size] if count == 1 else [1, size]
+        stretched += [size] if count == 1 else [count, size]
+    copies = ir.broadcast(ir.reshape(x, spread), stretched)
+    return ir.reshape(copies, [count * size for count, size in zip(counts, x.shape, strict=True)])
+
+
+def tile_axis(x: Value, axis: int, count: Dim) -> Value:
+    return tile(x, ir.replaced([1] * x.rank, ir.resolve_axis(axis, x.rank), count))
 
 
 def repeat(x: Value, axis: int, count: Dim) -> Value:
@@ -135,16 +143,24 @@ def unflatten(x: Value, axis: int, *sizes: Dim) -> Value:
     """Split one axis into several, of which one may be -1."""
     axis = ir.resolve_axis(axis, x.rank)
     rest = dims.floordiv(x.shape[axis], dims.product(size for size in sizes if size != -1))
-    return ir.reshape(
-        x, ir.replaced(x.shape, axis, *(rest if size == -1 else size for size in sizes))
-    )
+    settled = (rest if size == -1 else size for size in sizes)
+    return ir.reshape(x, ir.replaced(x.shape, axis, *settled))
 
 
 def merge_axes(x: Value, first: int, last: int) -> Value:
-    first, last = first % x.rank, last % x.rank
-    return ir.reshape(
-        x, [*x.shape[:first], dims.product(x.shape[first : last + 1]), *x.shape[last + 1 :]]
-    )
+    start, end = first % x.rank, last % x.rank + 1
+    return ir.reshape(x, [*x.shape[:start], dims.product(x.shape[start:end]), *x.shape[end:]])
+
+
+def size_along(x: Value, axis: int) -> Dim:
+    """For an axis that `x` may turn out to lack."""
+    return x.shape[ir.resolve_axis(axis, x.rank)]
+
+
+def per_channel(parameter: Value, x: Value) -> Value:
+    """One element for each channel of [batch, channels, ...], ready to broadcast."""
+    ir.require_equal(parameter.size, size_along(x, 1), "there are {} parameters for {} channels")
+    return ir.along(parameter, 1, x.rank)
 
 
 def positions(size: Dim, axis: int, rank: int) -> Value:

@@ -6,6 +6,7 @@ from castiron import ir
 from castiron.base.dtypes import FLOAT64, INT64, DType
 from castiron.ir import Dim, Value, dims
 from castiron.ops import arithmetic, shapes
+from castiron.ops.linear import transposed
 
 Complex = tuple[Value, Value]
 _LONGEST_BY_MATRIX = 1024
@@ -55,19 +56,15 @@ def _by_factors(real: Value, imaginary: Value | None, factor: int) -> Complex:
     length = real.shape[-1]
     other = length // factor
 
-    def turned(x: Value) -> Value:
-        return ir.move_axis(x, -1, -2)
-
     def columns(x: Value) -> Value:
-        return turned(shapes.unflatten(x, -1, other, factor))
+        return transposed(shapes.unflatten(x, -1, other, factor))
 
     first = transform(columns(real), imaginary and columns(imaginary), other)
     twist = _unit(shapes.positions(factor, 0, 2) * ir.iota(other), length, real.dtype)
     twisted = _times(first, twist)
-    second = transform(turned(twisted[0]), turned(twisted[1]), factor)
-    return shapes.merge_axes(turned(second[0]), -2, -1), shapes.merge_axes(
-        turned(second[1]), -2, -1
-    )
+    second = transform(transposed(twisted[0]), transposed(twisted[1]), factor)
+    real, imaginary = (shapes.merge_axes(transposed(part), -2, -1) for part in second)
+    return real, imaginary
 
 
 def _of_any_length(x: Complex) -> Complex:
@@ -127,9 +124,8 @@ def _by_convolution(x: Complex) -> Complex:
     spectrum = _times(
         _by_halving(_times(padded, chirp), stages), _by_halving((chirp[0], -chirp[1]), stages)
     )
-    imaginary, real = _by_halving(
-        (spectrum[1], spectrum[0]), stages
-    )  # Swapping the parts inverts it.
+    # Swapping the parts before and after a transform inverts it.
+    imaginary, real = _by_halving((spectrum[1], spectrum[0]), stages)
     return _times((real / size, imaginary / size), chirp)
 
 

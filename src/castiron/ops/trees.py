@@ -8,14 +8,16 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT64, INT64, Array, DType
+from castiron.base.dtypes import FLOAT64, INT64, Array, DType, bits_of
 from castiron.base.errors import ModelError
 from castiron.ir import Value, dims
 from castiron.ir.primitives import Forest
 from castiron.ir.primitives.contraction import identity_of
+from castiron.ir.primitives.indexing import COMBINERS, Combiner
 from castiron.ops.casting import is_nan
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
+_COMBINER_OF: dict[str, Combiner] = {"AVERAGE": "add", "SUM": "add", "MIN": "min", "MAX": "max"}
 
 
 class Test(IntEnum):
@@ -76,16 +78,13 @@ def predict(
     # In boosting, each tree serves one target, and its leaves need just one weight.
     firsts = np.zeros(len(trees.roots), INT64)
     firsts[owners[votes.leaves]] = votes.targets
-    narrow = owners.min(initial=0) >= 0 and bool(
-        (firsts[owners[votes.leaves]] == votes.targets).all()
-    )
-    combiner: Literal["min", "max", "add"] = (
-        "min" if aggregate == "MIN" else "max" if aggregate == "MAX" else "add"
-    )
+    own_trees = owners.min(initial=0) >= 0
+    narrow = bool(own_trees and (firsts[owners[votes.leaves]] == votes.targets).all())
+    combiner = _COMBINER_OF[aggregate]
     nothing = identity_of(combiner, x.dtype)
     table = np.full((max(leaves, 1), 1 if narrow else targets), nothing, x.dtype)
-    combine = {"min": np.minimum, "max": np.maximum, "add": np.add}[combiner]
-    combine.at(table, (votes.leaves, votes.targets * (not narrow)), votes.weights.astype(x.dtype))
+    columns = np.zeros_like(votes.targets) if narrow else votes.targets
+    COMBINERS[combiner].at(table, (votes.leaves, columns), votes.weights.astype(x.dtype))
     # A classifier's leaves are mostly alike, and a small table stays in the cache.
     as_bytes = table.view(f"V{table[0].nbytes}")[:, 0]
     _, distinct, leaf_rows = np.unique(as_bytes, return_index=True, return_inverse=True)
@@ -96,7 +95,8 @@ def predict(
         return numbers * len(Forest.Node)
 
     keys = _keys(x)
-    limits = ir.where(is_nan(floats := ir.constant(thresholds)), 0, _keys(floats))
+    floats = ir.constant(thresholds)
+    limits = ir.where(is_nan(floats), 0, _keys(floats))
     features, children = (
         ir.constant(y, keys.dtype) for y in (links[:, :1], renumbered(links[:, 1:]))
     )
@@ -112,7 +112,7 @@ def predict(
 
 def _keys(x: Value) -> Value:
     """Unsigned integers in the order of these floats, with NaN last. They compare sooner."""
-    bits = ir.bitcast(ir.absolute(x), np.dtype(f"u{x.dtype.itemsize}"))
+    bits = ir.bitcast(ir.absolute(x), bits_of(x.dtype))
     middle = 2 ** (8 * x.dtype.itemsize - 1)
     return ir.where(x < 0, middle - bits, middle + bits)
 
@@ -126,17 +126,16 @@ def _owners(trees: Trees, leaves: int) -> Array:
     owners = np.full(count + leaves, -1)  # Leaves are indexed from the end.
     owners[trees.roots] = np.arange(len(trees.roots))
     parents = np.bincount(children[children >= 0], minlength=count)
-    ready, visited, shared = (
-        np.flatnonzero(parents == 0),
-        0,
-        len(set(trees.roots)) < len(trees.roots),
-    )
+    # A node is ready once all its parents have been visited, so those in a cycle never are.
+    ready, visited = np.flatnonzero(parents == 0), 0
+    shared = len(set(trees.roots)) < len(trees.roots)
     while len(ready):
         below, above = children[ready].ravel(), np.repeat(owners[ready], 2)
         shared |= bool(((owners[below] >= 0) & (owners[below] != above)).any())
         owners[below] = above
         shared |= bool((owners[below] != above).any())
-        np.subtract.at(parents, inner := below[below >= 0], 1)
+        inner = below[below >= 0]
+        np.subtract.at(parents, inner, 1)
         ready, visited = np.unique(inner[parents[inner] == 0]), visited + len(ready)
     if visited < count:
         raise ModelError("a tree has a cycle")
@@ -159,17 +158,15 @@ def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array,
     upwards = np.isin(tests, (Test.GTE, Test.GT))
     thresholds = np.where(np.isin(tests, (Test.LT, Test.GTE)), below, at_most)
     nan_goes_low = trees.nan_is_true != upwards
-    low, high = (
-        np.where(upwards, trees.if_false, trees.if_true),
-        np.where(upwards, trees.if_true, trees.if_false),
-    )
+    low = np.where(upwards, trees.if_false, trees.if_true)
+    high = np.where(upwards, trees.if_true, trees.if_false)
     links = np.stack([trees.features + feature_count * nan_goes_low, low, high], 1)
 
     added: list[tuple[float, int, int, int]] = []
     sets = iter(trees.members)
 
-    def node(*fields: float) -> int:
-        added.append((fields[0], *map(int, fields[1:])))  # type: ignore[arg-type]
+    def node(threshold: float, feature: int, if_at_most: int, if_above: int) -> int:
+        added.append((threshold, feature, if_at_most, if_above))
         return len(tests) + len(added) - 1
 
     def search(feature: int, values: Array, inside: int, outside: int) -> int:
@@ -188,19 +185,12 @@ def _comparisons(trees: Trees, dtype: DType, feature_count: int) -> tuple[Array,
         values = next(sets, None) if tests[i] == Test.MEMBER else trees.thresholds[i : i + 1]
         if values is None:
             raise ModelError("there are fewer sets than nodes that test membership")
-        yes, no = trees.if_true[i], trees.if_false[i]
-        found = search(
-            trees.features[i],
-            np.unique(values).astype(FLOAT64),
-            *((no, yes) if tests[i] == Test.NEQ else (yes, no)),
-        )
+        feature, yes, no = trees.features[i], trees.if_true[i], trees.if_false[i]
+        negated = tests[i] == Test.NEQ
+        inside, outside = (no, yes) if negated else (yes, no)
+        found = search(feature, np.unique(values).astype(FLOAT64), inside, outside)
         thresholds[i] = np.inf  # Only NaN is not at most this.
-        links[i] = (
-            trees.features[i],
-            found,
-            yes if trees.nan_is_true[i] or tests[i] == Test.NEQ else no,
-        )
+        links[i] = feature, found, yes if trees.nan_is_true[i] or negated else no
     extra = np.array(added, FLOAT64).reshape(-1, 4)
-    return np.concatenate([thresholds, extra[:, 0].astype(dtype)]), np.concatenate(
-        [links, extra[:, 1:].astype(INT64)]
-    )
+    thresholds = np.concatenate([thresholds, extra[:, 0].astype(dtype)])
+    return thresholds, np.concatenate([links, extra[:, 1:].astype(INT64)])

@@ -15,6 +15,7 @@ from castiron.frontends.caffe2.importer import Importer, read
 from castiron.frontends.caffe2.nets import CONTROL, Net, NetFile, Operator, read_net
 from castiron.frontends.caffe2.operators.quantised import with_scale
 from castiron.frontends.caffe2.registry import LEARNT, LIKELY_DTYPES, LOWERINGS
+from castiron.frontends.files import GET_IT_AGAIN
 from castiron.frontends.interface import Inputs, UnknownsError, check_declared, expose, pinned
 from castiron.frontends.paths import Path
 from castiron.frontends.survey import Survey
@@ -36,11 +37,16 @@ class Caffe2Model:
         predict, init = _read_both(source)
         outputs = predict.outputs if variant.outputs is None else variant.outputs
         if not outputs:
-            raise ModelError(f"the predict net {source.name} has no external_output")
+            raise ModelError(
+                f"the predict net {source.name} has no external_output; name the outputs to compute"
+            )
         feedable = dict.fromkeys([*predict.inputs, *predict.net.reads, *sorted(init.writes)])
         if absent := [x for x in outputs if x not in feedable and x not in predict.net.writes]:
             error = ModelError if variant.outputs is None else InputError
-            raise error(f"nothing in the model makes the output {absent[0]!r}")
+            raise error(
+                f"nothing in the model makes the output {absent[0]!r}; "
+                f"choose from {listed(sorted(predict.net.writes))}"
+            )
         check_declared(variant, feedable)
 
         self._variant, self._net = variant, predict.net.pruned(outputs)
@@ -51,15 +57,16 @@ class Caffe2Model:
         # What some branch makes is no input, if the file has a list of inputs that omits it.
         branching = {name for x in self._net.operators for name in x.writes - x.always_writes}
         unmade = needed - init.writes - (branching - set(predict.inputs or feedable))
-        required, shown = unmade | declared, unmade | declared | self._dummies
-        lacks_weights = any(self._role(name) in LEARNT for name in unmade - declared)
         self._placeholders = {name: self._placeholder(name) for name in feedable}
+        required = unmade | declared
+        shown = required | self._dummies
+        lacks_weights = any(self._role(name) in LEARNT for name in unmade - declared)
         self.signature = Signature(
             tuple(x for name, x in self._placeholders.items() if name in shown),
             tuple(Placeholder(name, UNKNOWN, None) for name in outputs),
             tuple(x for name, x in self._placeholders.items() if name not in required),
             untyped=frozenset(feedable.keys() - dict(variant.dtypes).keys()),
-            hint=_WRONG_INIT_NET.format(source.init.name) * lacks_weights,
+            hint=_WRONG_INIT_NET.format(source.init.name) if lacks_weights else "",
         )
         used = Counter(x.type for x in (*self._net.walk(), *self._init.walk()))
         self.survey = Survey(used, used.keys() - LOWERINGS.keys() - set(CONTROL))
@@ -71,7 +78,8 @@ class Caffe2Model:
         if name not in self._net.reads:
             return ""
         operator, position = self._net.reads[name]
-        return "".join(_parameters(operator)[position : position + 1])
+        parameters = _parameters(operator)
+        return parameters[position] if position < len(parameters) else ""
 
     def _placeholder(self, name: str) -> Placeholder:
         dtype = dict(self._variant.dtypes).get(name, LIKELY_DTYPES.get(self._role(name), FLOAT32))
@@ -170,6 +178,8 @@ class Caffe2Model:
 
 def _read_both(source: Caffe2Source) -> tuple[NetFile, Net]:
     predict, init = read_net(source.predict), read_net(source.init).net
+    if not source.predict.size:  # An init net may well be: some models have no weights.
+        raise ModelError(f"{source.predict.name} is empty; {GET_IT_AGAIN}")
     if init.reads and not predict.net.reads:
         raise ModelError(
             f"the nets are swapped: {source.predict.name} is the init net, "
@@ -190,9 +200,8 @@ def _fills_one_zero(operator: Operator) -> bool:
     if operator.type not in ("ConstantFill", "GivenTensorFill"):
         return False
     arguments = operator.arguments()
-    return arguments.get("shape") in ([1], [1, 1]) and not np.any(
-        arguments.get("values", arguments.get("value", 0))
-    )
+    fill = arguments.get("values", arguments.get("value", 0))
+    return arguments.get("shape") in ([1], [1, 1]) and not np.any(fill)
 
 
 def _keep_outputs(names: list[str], end: Path) -> None:

@@ -19,7 +19,7 @@ from castiron.ops.containers import Item
 
 def read(path: Path, name: str) -> Item:
     if name not in path.values:
-        raise OperandError(f"nothing has made {name!r}")
+        raise OperandError(f"nothing has made {name!r}; an earlier operator must write it")
     blob = path.values[name]
     return ir.builder().refine(blob) if isinstance(blob, Value) else blob
 
@@ -37,13 +37,14 @@ class Importer:
 
     def _operator(self, operator: Operator, live: Set[str], path: Path) -> None:
         builder, inputs = ir.builder(), []
-        outer, builder.source = builder.source, str(operator) + " of the init net" * self._is_init
+        outer = builder.source
+        builder.source = f"{operator} of the init net" if self._is_init else str(operator)
         try:
             inputs = [read(path, name) for name in operator.inputs]
             if operator.type == "If":
                 path.branch(
                     _condition(operator, path),
-                    lambda end, holds: self.net(operator.nets[not holds], end, live),
+                    lambda end, holds: self.net(operator.nets[0 if holds else 1], end, live),
                 )
             elif operator.type == "While":
                 self._while(operator, {*live, *operator.reads}, path)

@@ -26,10 +26,8 @@ class Operator:
 
     def __init__(self, proto: Message, number: int, nets: Sequence[Net] = ()) -> None:
         self.type, self.number, self.nets = text_of(proto.type), number, nets
-        self.inputs, self.outputs = (
-            list(map(text_of, proto.input)),
-            list(map(text_of, proto.output)),
-        )
+        self.inputs = list(map(text_of, proto.input))
+        self.outputs = list(map(text_of, proto.output))
         self._proto = proto
         self.reads = {name: (self, at) for at, name in enumerate(self.inputs)}
         """The blobs that it takes from earlier operators, each with a reader and a position."""
@@ -107,10 +105,8 @@ def read_net(source: SingleSource) -> NetFile:
         if not all(operator.type for operator in proto.op):
             raise ValueError("an operator has no type")
     except (DecodeError, text_format.ParseError, ValueError, RecursionError) as error:
-        problem = str(error)[:200] if is_text else "it is truncated, damaged or of another kind"
-        raise ModelError(
-            f"{source.name} is not a Caffe2 net: {explain(content, problem)}"
-        ) from None
+        problem = explain(content, error, is_text=is_text)
+        raise ModelError(f"{source.name} is not a Caffe2 net: {problem}") from None
     sides = (proto.external_input, proto.external_output)
     return NetFile(_net(proto, 0), *(list(dict.fromkeys(map(text_of, side))) for side in sides))
 
@@ -138,7 +134,8 @@ def _net(proto: Message, depth: int) -> Net:
         elif each.type == "While":
             body = _subnet(each, "loop_net", depth).operators
             test = _subnet(each, "cond_net", depth, needed=False).operators
-            operators, nets = operators + test, [Net(body + test)]
+            operators += test  # The condition is also computed before the first iteration.
+            nets = [Net(body + test)]
         operators.append(Operator(each, number, nets))
     return Net(operators)
 

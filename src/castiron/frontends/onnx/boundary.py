@@ -10,7 +10,7 @@ from castiron.base.artifact import Container, Interface, Placeholder, Question, 
 from castiron.base.dtypes import UNKNOWN, DType, as_shown, name_of
 from castiron.base.errors import InputError, ModelError
 from castiron.base.source import SingleSource
-from castiron.frontends.files import text_of
+from castiron.frontends.files import GET_IT_AGAIN, text_of
 from castiron.frontends.interface import Inputs, UnknownsError, check_declared, expose, pinned
 from castiron.frontends.onnx.files import TensorReader, dtype_of, external_locations, read_model
 from castiron.frontends.onnx.functions import local_functions
@@ -35,7 +35,7 @@ class OnnxModel:
             raise InputError(f"the model has no top-level tensor {absent[0]!r}")
         self.opsets = opsets_of(model.opset_import)
         if model.ir_version >= 3 and not self.opsets:
-            raise ModelError(f"{source.name} names no opset; it may be truncated")
+            raise ModelError(f"{source.name} names no opset, as if truncated; {GET_IT_AGAIN}")
         self.survey = survey(self._graph, self.opsets, self._functions)
         self.signature = _declared_signature(model, self._graph, variant)
         self.external_locations = external_locations(model)
@@ -63,18 +63,21 @@ def _import_graph(
     results = importer.results(frame, path)
     outputs, ports = expose(signature.outputs, results, inputs, any_rank)
 
-    region = ir.builder().scope.region
-    host_ops = {
-        importer.operators[node.source] for node in region.walk() if isinstance(node.op, Host)
-    }
-    host_ops |= {
+    signature = replace(signature, outputs=outputs, host_ops=_host_ops(importer, frame, path))
+    return Interface(signature, inputs.ports, ports, tuple(ir.builder().strings.numbers))
+
+
+def _host_ops(importer: Importer, frame: Frame, path: Path) -> tuple[str, ...]:
+    """The operators that call Python, and those whose maps Python turns into dicts."""
+    nodes = ir.builder().scope.region.walk()
+    callers = {importer.operators[node.source] for node in nodes if isinstance(node.op, Host)}
+    makers = {
         node.type
         for node in frame.graph.nodes
         for name in node.outputs
         if isinstance(path.values.get((frame, name)), Map)
     }
-    signature = replace(signature, outputs=outputs, host_ops=tuple(sorted(host_ops)))
-    return Interface(signature, inputs.ports, ports, tuple(ir.builder().strings.numbers))
+    return tuple(sorted(callers | makers))
 
 
 def _wrap_outputs_of_any_rank(importer: Importer, frame: Frame, path: Path) -> set[str]:

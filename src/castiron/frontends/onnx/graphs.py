@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import onnx
 
 from castiron.base.errors import ModelError
 from castiron.base.limits import MAX_NESTING
-from castiron.frontends.files import text_of
+from castiron.frontends.files import GET_IT_AGAIN, text_of
 
 
 def domain_of(name: str | bytes) -> str:
@@ -66,16 +66,16 @@ class Graph:
         self.proto = proto
         self.initializers: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {}
         if isinstance(proto, onnx.GraphProto):
-            self.inputs, declared = (
-                [text_of(x.name) for x in side] for side in (proto.input, proto.output)
-            )
+            self.inputs = [text_of(each.name) for each in proto.input]
+            declared = [text_of(each.name) for each in proto.output]
             self.initializers |= {text_of(each.name): each for each in proto.initializer}
             self.initializers |= {text_of(x.values.name): x for x in proto.sparse_initializer}
         else:
             self.inputs, declared = list(proto.input), list(proto.output)
         self.outputs = list(declared if outputs is None else outputs)
-        producers = _producers(Node(node, depth) for node in proto.node)
-        self.defined = {*self.inputs, *self.initializers, *producers}
+        given = {*self.inputs, *self.initializers}
+        producers = _producers((Node(node, depth) for node in proto.node), given)
+        self.defined = given | producers.keys()
         self.nodes = _in_order(producers, self.outputs)
         self.last_uses = {name: at for at, node in enumerate(self.nodes) for name in node.uses}
         self.last_uses |= dict.fromkeys(self.outputs, len(self.nodes))
@@ -84,38 +84,34 @@ class Graph:
     @cached_property
     def declared(self) -> dict[str, onnx.TypeProto]:
         """The types in the file. Only those of inputs are to be trusted."""
-        sides = (
-            (self.proto.output, self.proto.input) if isinstance(self.proto, onnx.GraphProto) else ()
-        )
-        return {text_of(x.name): x.type for side in (self.proto.value_info, *sides) for x in side}
-
-    def walk(self) -> Iterator[Node]:
-        for node in self.nodes:
-            yield node
-            for graph in node.subgraphs.values():
-                yield from graph.walk()
+        infos = [*self.proto.value_info]
+        if isinstance(self.proto, onnx.GraphProto):
+            infos += [*self.proto.output, *self.proto.input]
+        return {text_of(each.name): each.type for each in infos}
 
 
-def _producers(nodes: Iterable[Node]) -> dict[str, tuple[int, Node]]:
+def _producers(nodes: Iterable[Node], given: Collection[str]) -> dict[str, tuple[int, Node]]:
+    """For each name, the node that defines it, after its position in the file."""
     producers: dict[str, tuple[int, Node]] = {}
     for position, node in enumerate(nodes):
         for name in filter(None, node.outputs):
-            if name in producers:
-                raise ModelError(f"{node} defines {name!r}, as does {producers[name][1]}")
+            if name in producers or name in given:
+                rival = producers[name][1] if name in producers else "an input or initializer"
+                raise ModelError(f"{node} defines {name!r}, as does {rival}; rename one of them")
             producers[name] = position, node
     return producers
 
 
 def _in_order(producers: Mapping[str, tuple[int, Node]], outputs: Sequence[str]) -> list[Node]:
     """The nodes that `outputs` need, in the file's order as far as that is valid."""
-    needed = _after_operands(
-        producers, [producers[name][1] for name in outputs if name in producers]
-    )
+    last = [producers[name][1] for name in outputs if name in producers]
+    needed = _after_operands(producers, last)
     positions = {node: position for position, node in producers.values()}
     return _after_operands(producers, sorted(needed, key=positions.__getitem__))
 
 
 def _after_operands(producers: Mapping[str, tuple[int, Node]], roots: Iterable[Node]) -> list[Node]:
+    """Depth first, with a stack of its own: a chain of nodes may be deeper than Python's."""
     done: dict[Node, None] = {}
     for root in roots:
         trail = {} if root in done else {root: iter(root.uses)}
@@ -124,7 +120,9 @@ def _after_operands(producers: Mapping[str, tuple[int, Node]], roots: Iterable[N
             operands = (producers[name][1] for name in trail[node] if name in producers)
             operand = next((each for each in operands if each not in done), None)
             if operand in trail:
-                raise ModelError(f"the graph has a cycle through {operand}")
+                raise ModelError(
+                    f"the graph has a cycle: {operand} needs its own result; {GET_IT_AGAIN}"
+                )
             if operand:
                 trail[operand] = iter(operand.uses)
             else:

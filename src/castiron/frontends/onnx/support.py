@@ -1,6 +1,6 @@
 """Which operators are supported, and which a model uses."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from onnx import defs
 
@@ -32,30 +32,47 @@ def known_operators() -> dict[tuple[str, str], range]:
 
 def survey(graph: Graph, opsets: Mapping[str, int], functions: Functions) -> Survey:
     """Look through a model without building anything. Endless functions are refused here."""
-    found = Survey()
-    sizes: dict[Graph, int] = {}
+    surveyor = _Surveyor(functions)
+    surveyor.size(graph, opsets, {}, 0)
+    return surveyor.found
 
-    def size(graph: Graph, opsets: Mapping[str, int], depth: int) -> int:
+
+class _Surveyor:
+    """Counts the nodes that an import would build, looking at each function only once."""
+
+    def __init__(self, functions: Functions) -> None:
+        self.found, self._functions = Survey(), functions
+        self._sizes: dict[Hashable, int] = {}
+
+    def size(
+        self, graph: Graph, opsets: Mapping[str, int], passed: Mapping[str, int], depth: int
+    ) -> int:
+        """`passed` has the sizes of the graphs that the enclosing function got as attributes."""
         if depth > MAX_NESTING:
             raise ModelError(f"functions nest deeper than the limit of {MAX_NESTING}")
-        if graph not in sizes:
-            sizes[graph] = sum(visit(node, opsets, depth) for node in graph.walk())
-        return sizes[graph]
+        key = graph, frozenset(passed.items())
+        if key not in self._sizes:
+            self._sizes[key] = sum(self._node(each, opsets, passed, depth) for each in graph.nodes)
+        if self._sizes[key] > MAX_NODES:
+            raise ModelError(f"with functions expanded, the model has more than {MAX_NODES} nodes")
+        return self._sizes[key]
 
-    def visit(node: Node, opsets: Mapping[str, int], depth: int) -> int:
-        if function := functions.get(node.callee):
-            return 1 + size(function.graph, function.opsets, depth + 1)
+    def _node(
+        self, node: Node, opsets: Mapping[str, int], passed: Mapping[str, int], depth: int
+    ) -> int:
+        bodies = {name: self.size(x, opsets, passed, depth) for name, x in node.subgraphs.items()}
+        for name, attribute in node.attributes.items():
+            if attribute.ref_attr_name in passed:
+                bodies[name] = passed[attribute.ref_attr_name]
+        if function := self._functions.get(node.callee):
+            return 1 + self.size(function.graph, function.opsets, bodies, depth + 1)
         opset, newest = opsets.get(node.domain, 1), NEWEST_OPSETS.get(node.domain)
         if newest and opset > newest:
-            domain = node.domain or "ai.onnx"
             raise ModelError(
-                f"the model uses opset {opset} of {domain}; the newest known is {newest}"
+                f"the model uses opset {opset} of {node.domain or 'ai.onnx'}; "
+                f"the newest known is {newest}, so export it for that or an older one"
             )
-        found.operators[node.operator] += 1
+        self.found.operators[node.operator] += 1
         if not is_supported(node.domain, node.type, opset):
-            found.unsupported.add(f"{node.operator} (opset {opset})")
-        return 1
-
-    if size(graph, opsets, 0) > MAX_NODES:
-        raise ModelError(f"with functions expanded, the model has more than {MAX_NODES} nodes")
-    return found
+            self.found.unsupported.add(f"{node.operator} (opset {opset})")
+        return 1 + sum(bodies.values())

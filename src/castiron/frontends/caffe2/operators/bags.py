@@ -17,7 +17,7 @@ class _Bags:
 
     def __init__(self, table: Value, weights: Value | None, indices: Value, lengths: Value) -> None:
         ir.require_rank(indices, 1, "the indices")
-        self.indices = indexing.bounded(indices, table.shape[ir.resolve_axis(0, table.rank)])
+        self.indices = indexing.bounded(indices, shapes.size_along(table, 0))
         self.runs, self.weights = Runs.of(lengths, indices.size), weights and widen(weights)
         if weights:
             shapes.require_shape(weights, indices.shape, "the indices and the weights")
@@ -45,7 +45,7 @@ def _real(codes: Value, scaling: Value) -> Value:
 def _unfused(table: Value, dtype: DType) -> tuple[Value, Callable[[Value], Value]]:
     """The codes of a table whose rows each end in two numbers, and a way to look those up."""
     ir.require_rank(table, 2, "the table")
-    ir.require_one_dtype(table, ir.scalar(0, UINT8))
+    ir.require_dtype(table, UINT8, "the table")
     size, width = dtype.itemsize, table.shape[1] - 2 * dtype.itemsize
     ir.require(dims.nonnegative(width), "the rows are too short to hold a scale and a bias")
     codes, ends = ir.narrow(table, 1, 0, width), ir.narrow(table, 1, width, 2 * size)
@@ -128,5 +128,5 @@ def embedding_bag(table: Value, factors: Value, indices: Value, offsets: Value) 
 
 @lowers("LengthsSum")
 def lengths_sum(x: Value, lengths: Value) -> Value:
-    runs = Runs.of(lengths, x.shape[ir.resolve_axis(0, x.rank)])
+    runs = Runs.of(lengths, shapes.size_along(x, 0))
     return runs.sums(partial(_take, x))

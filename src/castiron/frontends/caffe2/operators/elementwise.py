@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from functools import partial
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,30 +11,26 @@ from castiron import ir
 from castiron.base.dtypes import FLOAT16, FLOAT32, INT32, INT64
 from castiron.base.errors import ModelError, OperandError
 from castiron.frontends.caffe2.registry import Order, Type, lowers, moves
+from castiron.frontends.elementwise import BINARY, UNARY, VARIADIC, Binary, Unary, unary
 from castiron.frontends.lowering import with_attributes
 from castiron.ir import Value
 from castiron.ops import activations, arithmetic, casting, shapes
 
-_UNARY: dict[str, Callable[[Value], Value]] = {
-    **{x: partial(ir.elementwise, x.lower()) for x in ("Abs", "Ceil", "Floor", "Neg", "Not")},
-    **{x: partial(ir.elementwise, x.lower()) for x in ("Exp", "Log", "Sqrt", "Tanh", "Sin", "Cos")},
-    **{x: getattr(activations, x.lower()) for x in ("Relu", "Sigmoid", "Softplus", "Softsign")},
-    "Log1p": ir.log1p,
-    "Negative": Value.__neg__,
-    "Reciprocal": lambda x: 1 / x,
-    "Sign": arithmetic.sign,
+_UNARY: dict[str, Unary] = {
+    **UNARY,
+    "Negative": operator.neg,
     "Sqr": lambda x: x * x,
     "Swish": lambda x: x * activations.sigmoid(x),
 }
-_BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    **{x: partial(ir.elementwise, x.lower()) for x in ("Add", "Sub", "Mul", "And", "Or", "Xor")},
-    **{x: getattr(Value, f"__{x.lower()}__") for x in ("LT", "LE", "GT", "GE")},
-    "Div": arithmetic.divide,
+_BINARY: dict[str, Binary] = {
+    **BINARY,
     "EQ": ir.equal,
+    "GE": operator.ge,
+    "GT": operator.gt,
+    "LE": operator.le,
+    "LT": operator.lt,
     "NE": lambda a, b: ~ir.equal(a, b),
-    "Less": Value.__lt__,
 }
-_VARIADIC = {"Sum": Value.__add__, "Min": ir.minimum, "Max": ir.maximum}
 
 
 def _lined_up(
@@ -65,42 +60,36 @@ def _lined_up(
     return ir.broadcast(b, a.shape)
 
 
-def combine(function: Callable[[Value, Value], Value], first: Value, *others: Value) -> Value:
+def combine(function: Binary, first: Value, *others: Value) -> Value:
     """Operands of one shape."""
     for other in others:
         shapes.require_shape(other, first.shape, "the operands")
     return functools.reduce(function, others, first)
 
 
-def _register_unary(name: str, function: Callable[[Value], Value]) -> None:
-    @lowers(name)
-    def unary(x: Value) -> Value:
-        return function(x)
-
-
-def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
+def _register_binary(name: str, function: Binary) -> None:
     @lowers(name)
     def binary(a: Value, b: Value, *, order: Order = "NCHW", **legacy: Any) -> Value:
         return function(a, with_attributes(_lined_up, legacy | {"order": order}, a, b))
 
 
-def _register_variadic(name: str, function: Callable[[Value, Value], Value]) -> None:
+def _register_variadic(name: str, function: Binary) -> None:
     @lowers(name)
     def variadic(first: Value, *others: Value) -> Value:
         return combine(function, first, *others)
 
 
 for _name, _unary in _UNARY.items():
-    _register_unary(_name, _unary)
+    lowers(_name)(unary(_unary))
 for _name, _binary in _BINARY.items():
     _register_binary(_name, _binary)
-for _name, _binary in _VARIADIC.items():
+for _name, _binary in VARIADIC.items():
     _register_variadic(_name, _binary)
 
 
 @lowers("Mean")
 def mean(first: Value, *others: Value) -> Value:
-    return combine(Value.__add__, first, *others) / (1 + len(others))
+    return combine(operator.add, first, *others) / (1 + len(others))
 
 
 @lowers("Pow")
@@ -159,8 +148,10 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 
 @lowers("PRelu")
 def parametric_relu(x: Value, slope: Value, *, order: Order = "NCHW") -> Value:
-    axis = ir.resolve_axis(1 if order == "NCHW" else -1, x.rank) if slope.size != 1 else None
-    slope = ir.reshape(slope, []) if axis is None else ir.along(slope, axis, x.rank)
+    if slope.size == 1:
+        slope = ir.reshape(slope, [])
+    else:
+        slope = ir.along(slope, ir.resolve_axis(1 if order == "NCHW" else -1, x.rank), x.rank)
     return activations.leaky_relu(x, ir.broadcast(slope, x.shape))
 
 

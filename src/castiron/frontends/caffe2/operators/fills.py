@@ -19,12 +19,13 @@ from castiron.ops.casting import convert
 def _shape(
     like: Value | None, *, shape: Ints = (), extra_shape: Ints = (), input_as_shape: bool = False
 ) -> Shape:
-    if shape if like else extra_shape or input_as_shape:
+    unusable = bool(shape) if like else bool(extra_shape or input_as_shape)
+    if unusable:
         raise ModelError("it takes either 'shape', or an input and 'extra_shape'")
-    sizes = shape if like is None else ir.to_dims(like) if input_as_shape else like.shape
-    if like and not input_as_shape:
-        return (*sizes, *map(ir.as_size, extra_shape))
-    return tuple(map(ir.as_size, (*sizes, *extra_shape)))
+    if like is None:
+        return tuple(map(ir.as_size, shape))
+    sizes = map(ir.as_size, ir.to_dims(like)) if input_as_shape else like.shape
+    return (*sizes, *map(ir.as_size, extra_shape))
 
 
 def given(values: Tensor, dtype: DType, like: Value | None, arguments: dict[str, Any]) -> Value:

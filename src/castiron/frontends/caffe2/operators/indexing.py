@@ -11,7 +11,7 @@ from castiron.ops.segments import Runs
 
 
 def _rows_of(x: Value) -> ir.Dim:
-    return x.shape[ir.resolve_axis(0, x.rank)]
+    return shapes.size_along(x, 0)
 
 
 def _put_rows(
@@ -86,8 +86,10 @@ def sparse_to_dense(
 ) -> Value:
     """With nothing to say how many rows there are, the largest index does."""
     ir.require_equal(_rows_of(values), indices.size, "there are {} values for {} indices")
-    if output_first_dim > 0 or like:
-        count = _rows_of(like) if like and output_first_dim <= 0 else ir.as_size(output_first_dim)
+    if output_first_dim > 0:
+        count = ir.as_size(output_first_dim)
+    elif like:
+        count = _rows_of(like)
     else:
         largest = ir.to_dim(ir.reduce("max", indexing.bounded(ir.flatten(indices), MAX_DIM), [0]))
         count = dims.clamp(largest, -1, MAX_DIM - 1) + 1
@@ -135,7 +137,7 @@ def batch_sparse_to_dense(
 ) -> Value:
     if like is None and dense_last_dim < 0:
         raise ModelError("it needs 'dense_last_dim', or a fourth input of that width")
-    width = like.shape[ir.resolve_axis(1, like.rank)] if like else ir.as_size(dense_last_dim)
+    width = shapes.size_along(like, 1) if like else ir.as_size(dense_last_dim)
     runs = Runs.of(lengths, indices.size)
     places = runs.owners() * width + indexing.bounded(ir.flatten(indices), width)
     cells = _put_rows(ir.full([runs.count * width], default_value, values.dtype), places, values)

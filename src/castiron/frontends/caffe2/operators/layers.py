@@ -6,8 +6,10 @@ from castiron import ir
 from castiron.base.errors import ModelError
 from castiron.frontends.caffe2.operators.elementwise import float_to_half
 from castiron.frontends.caffe2.registry import Order, Site, channels_first, in_order, lowers, moves
+from castiron.frontends.lowering import Count
 from castiron.ir import Value
 from castiron.ops import convolution, dequantised, linear, reduction, shapes
+from castiron.ops.shapes import per_channel
 
 
 def connect(rows: Value, weights: Value, bias: Value, *, transposed: bool = False) -> Value:
@@ -33,10 +35,6 @@ def pack_weights(weights: Value, *, axis_w: int = 1, no_packing: bool = False) -
     return float_to_half(shapes.flatten_around(weights, axis_w), clip=True)
 
 
-def _turned(x: Value, transposed: bool) -> Value:
-    return linear.transposed(x) if transposed and x.rank > 1 else x
-
-
 @lowers("MatMul")
 def matmul(
     a: Value,
@@ -48,7 +46,7 @@ def matmul(
     trans_b: bool = False,
 ) -> Value:
     a, b = shapes.flatten_around(a, axis_a), shapes.flatten_around(b, axis_b)
-    return linear.matmul(_turned(a, trans_a), _turned(b, trans_b))
+    return linear.matmul(linear.transposed_if(trans_a, a), linear.transposed_if(trans_b, b))
 
 
 @lowers("BatchMatMul")
@@ -58,7 +56,7 @@ def batch_matmul(
     if not broadcast and a.rank == b.rank:
         for sizes in zip(a.shape[:-2], b.shape, strict=False):
             ir.require_equal(*sizes, "the batches are {} and {}, and 'broadcast' is not set")
-    product = linear.matmul(_turned(a, trans_a), _turned(b, trans_b))
+    product = linear.matmul(linear.transposed_if(trans_a, a), linear.transposed_if(trans_b, b))
     return product if product.rank else ir.unsqueeze(product, 0)
 
 
@@ -71,12 +69,6 @@ def dot_product(a: Value, b: Value) -> Value:
 def _over(parameter: Value, x: Value, axis: int) -> Value:
     """A parameter with one element for each place from `axis` on."""
     return ir.reshape(parameter, x.shape[axis:])
-
-
-def _per_channel(parameter: Value, x: Value) -> Value:
-    size = x.shape[ir.resolve_axis(1, x.rank)]
-    ir.require_equal(parameter.size, size, "there are {} parameters for {} channels")
-    return ir.along(parameter, 1, x.rank)
 
 
 @lowers("ElementwiseLinear")
@@ -104,7 +96,7 @@ def batch_norm(
     if not is_test and site.outputs > 1:
         raise ModelError("it is set up for training; export the model with is_test=1")
     x = channels_first(x, order)
-    mean, variance, scale, bias = (_per_channel(p, x) for p in (mean, variance, scale, bias))
+    mean, variance, scale, bias = (per_channel(p, x) for p in (mean, variance, scale, bias))
     return in_order(reduction.normalise_with(x, mean, variance, scale, bias, epsilon), order)
 
 
@@ -114,12 +106,12 @@ def instance_norm(
 ) -> Value:
     x = channels_first(x, order)
     standard = reduction.standardise(x, range(2, x.rank), epsilon)
-    return in_order(standard * _per_channel(scale, x) + _per_channel(bias, x), order)
+    return in_order(standard * per_channel(scale, x) + per_channel(bias, x), order)
 
 
 @lowers("LRN")
 def local_response_norm(
-    x: Value, *, size: int, alpha: float, beta: float, bias: float = 1.0, order: Order = "NCHW"
+    x: Value, *, size: Count, alpha: float, beta: float, bias: float = 1.0, order: Order = "NCHW"
 ) -> Value:
     normal = reduction.local_response_norm(channels_first(x, order), size, alpha, beta, bias)
     return in_order(normal, order)
@@ -157,6 +149,5 @@ def rms_norm(
 
 @lowers("Softmax")
 def softmax(x: Value, *, axis: int = 1) -> Value:
-    return reduction.softmax(
-        x, range(axis if axis == x.rank else ir.resolve_axis(axis, x.rank), x.rank)
-    )
+    first = axis if axis == x.rank else ir.resolve_axis(axis, x.rank)
+    return reduction.softmax(x, range(first, x.rank))

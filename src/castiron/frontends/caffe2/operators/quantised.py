@@ -11,7 +11,7 @@ from castiron.base.dtypes import FLOAT32, INT32, UINT8, DType, value_range
 from castiron.base.errors import ModelError
 from castiron.frontends.caffe2.operators import elementwise, fills, layers, windows
 from castiron.frontends.caffe2.registry import Order, channels_first, in_order, moves
-from castiron.frontends.lowering import Tensor, with_attributes
+from castiron.frontends.lowering import Count, Tensor, with_attributes
 from castiron.ir import Value
 from castiron.ops import activations, quantisation, shapes
 from castiron.ops.casting import widen
@@ -70,7 +70,7 @@ def _viewed(x: Quantised, view: Callable[..., Value], *arguments: Any) -> Value:
 
 
 def _conv(
-    x: Codes, weights: Codes, bias: Codes | None = None, *, group: int = 1, **rest: Any
+    x: Codes, weights: Codes, bias: Codes | None = None, *, group: Count = 1, **rest: Any
 ) -> Value:
     image, filters = (_viewed(each, channels_first, "NHWC") for each in (x, weights))
     return in_order(

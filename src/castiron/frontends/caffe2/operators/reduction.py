@@ -34,9 +34,8 @@ def _register_back_reducer(name: str, *, averages: bool) -> None:
 def _register_search(extreme: str) -> None:
     @lowers(f"Arg{extreme.title()}")
     def search(x: Value, *, axis: int = -1, keepdims: bool = True) -> Value:
-        return reduction.over(
-            lambda x, axes: reduction.position_of(extreme, x, axes[0]), x, [axis], keepdims=keepdims
-        )
+        found = reduction.position_of(extreme, x, axis)
+        return found if keepdims else ir.squeeze(found, axis)
 
 
 for _name in ("Sum", "Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2"):

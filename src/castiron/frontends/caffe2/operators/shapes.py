@@ -4,7 +4,7 @@ from castiron import ir
 from castiron.base.dtypes import BOOL, INT32, INT64
 from castiron.base.errors import ModelError, OperandError
 from castiron.frontends.caffe2.registry import Order, Site, channels_first, in_order, moves
-from castiron.frontends.lowering import Int, Ints, Size, Sizes, expect
+from castiron.frontends.lowering import Count, Int, Ints, Size, Sizes, expect
 from castiron.ir import Value, dims
 from castiron.ops import shapes
 from castiron.ops.containers import Item
@@ -33,7 +33,7 @@ def dropout(x: Value, *, ratio: float = 0.5) -> list[Value]:
 
 @moves("Shape")
 def shape_of(x: Value, *, axes: Ints = ()) -> Value:
-    return ir.from_dims([x.shape[ir.resolve_axis(axis, x.rank)] for axis in axes] or x.shape)
+    return ir.from_dims([shapes.size_along(x, axis) for axis in axes] or x.shape)
 
 
 @moves("Reshape")
@@ -78,9 +78,7 @@ def to_channels_first(x: Value) -> Value:
 
 
 @moves("ChannelShuffle")
-def channel_shuffle(x: Value, *, group: int = 1, order: Order = "NCHW", kernel: int = 1) -> Value:
-    if group < 1:
-        raise ModelError(f"there cannot be {group} groups")
+def channel_shuffle(x: Value, *, group: Count = 1, order: Order = "NCHW", kernel: int = 1) -> Value:
     groups = shapes.unflatten(channels_first(x, order), 1, group, -1)
     return in_order(shapes.merge_axes(ir.move_axis(groups, 1, 2), 1, 2), order)
 
@@ -139,4 +137,4 @@ def slice_axes(x: Value, starts: Sizes, ends: Sizes) -> Value:
 
 @moves("Tile")
 def tile(x: Value, tiles: Size, axis: Int) -> Value:
-    return shapes.tile(x, ir.replaced([1] * x.rank, ir.resolve_axis(axis, x.rank), tiles))
+    return shapes.tile_axis(x, axis, tiles)

@@ -8,7 +8,7 @@ from castiron.base.dtypes import FLOAT32
 from castiron.base.errors import ModelError, OperandError
 from castiron.base.limits import MAX_DIM
 from castiron.frontends.caffe2.registry import Order, channels_first, in_order, lowers, moves
-from castiron.frontends.lowering import with_attributes
+from castiron.frontends.lowering import Count, refuse_attributes, with_attributes
 from castiron.ir import Dim, Value, dims
 from castiron.ops import activations, convolution, dequantised, pooling, reduction, resize
 from castiron.ops.windows import Pads, Windows
@@ -42,7 +42,8 @@ class _Geometry:
             and all(isinstance(n, int) and default <= n <= MAX_DIM for n in numbers)
         ):
             raise ModelError(
-                f"{name!r} cannot be {numbers} for an image of {len(self._sizes)} axes"
+                f"{name!r} cannot be {numbers}: an image of {len(self._sizes)} axes "
+                f"needs {count} whole numbers of at least {default}"
             )
         return tuple(numbers)
 
@@ -53,8 +54,7 @@ class _Geometry:
         return tuple(zip(edges[:count], edges[count:], strict=True))
 
     def finish(self) -> None:
-        if self._left:
-            raise ModelError(f"the attribute {next(iter(self._left))!r} is not supported")
+        refuse_attributes(self._left)
 
     def windows(self, filters: Value | None = None, *, transposed: bool = False) -> Windows:
         taps = self.take("kernel", 0)
@@ -77,11 +77,7 @@ class _Geometry:
 def _same_pads(size: Dim, taps: int, stride: int, _: Dim) -> tuple[Dim, Dim]:
     """Unlike ONNX, Caffe2 crops evenly when windows are shorter than the stride."""
     total = (dims.ceildiv(size, stride) - 1) * stride + taps - size
-    before = (
-        total // 2
-        if taps >= stride
-        else dims.select(dims.less(total, 0), -(-total // 2), total // 2)
-    )
+    before = total // 2 if taps >= stride else dims.truncdiv(total, 2)
     return before, total - before
 
 
@@ -96,7 +92,7 @@ def convolve(
     x: Value, weights: Value, bias: Value | None, group: int, arguments: Mapping[str, Any]
 ) -> Value:
     """With channels first."""
-    convolution.check_operands(x, weights, group)
+    convolution.check_ranks(x, weights)
     windows = _Geometry(x, arguments).windows(weights)
     return convolution.add_bias(dequantised.convolve(x, weights, windows, group), bias)
 
@@ -108,7 +104,7 @@ def conv(
     bias: Value | None = None,
     *,
     order: Order = "NCHW",
-    group: int = 1,
+    group: Count = 1,
     **geometry: Any,
 ) -> Value:
     x, weights = channels_first(x, order), channels_first(weights, order)
@@ -129,11 +125,11 @@ def conv_transpose(
     bias: Value | None = None,
     *,
     order: Order = "NCHW",
-    group: int = 1,
+    group: Count = 1,
     **arguments: Any,
 ) -> Value:
     x, weights = channels_first(x, order), channels_first(weights, order)
-    convolution.check_operands(x, weights, group)
+    convolution.check_ranks(x, weights)
     geometry = _Geometry(x, arguments)
     extra = geometry.take("adj", 0)
     windows = geometry.windows(weights, transposed=True)

@@ -8,7 +8,7 @@ from castiron.base.errors import OperandError
 from castiron.frontends.lowering import Size
 from castiron.frontends.onnx.registry import Type, moves
 from castiron.ir import Value, dims
-from castiron.ops import sequences
+from castiron.ops import sequences, shapes
 from castiron.ops.containers import Item, Maybe
 from castiron.ops.sequences import Listed, TensorList
 
@@ -57,7 +57,7 @@ def split_to_sequence(
 ) -> TensorList:
     if split is not None and split.rank:
         return sequences.split(x, axis, ir.flatten(split))
-    size, chunk = x.shape[ir.resolve_axis(axis, x.rank)], 1 if split is None else ir.to_dim(split)
+    size, chunk = shapes.size_along(x, axis), 1 if split is None else ir.to_dim(split)
     chunk = ir.bounded(chunk, 1, dims.INT64_MAX // 2, "the parts cannot have length {}")
     lengths = ir.minimum(size - ir.iota(dims.ceildiv(size, chunk)) * chunk, chunk)
     return sequences.split(x, axis, lengths, keep_axis=keepdims or split is not None)

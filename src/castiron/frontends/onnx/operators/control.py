@@ -11,13 +11,19 @@ from castiron.frontends.lowering import Ints, Size
 from castiron.frontends.onnx.files import dtype_of
 from castiron.frontends.onnx.registry import Body, Choice, moves
 from castiron.ir import Dim, Value
-from castiron.ops import containers, indexing
+from castiron.ops import containers, indexing, shapes
 from castiron.ops.containers import Item
+
+_UNEQUAL_LENGTHS = "the scanned inputs have lengths {} and {}"
 
 
 @moves("If")
 def branch(condition: Value, *, then_branch: Body, else_branch: Body) -> Choice:
-    return Choice(ir.to_dim(ir.cast(condition, BOOL)), then_branch, else_branch)
+    return Choice(_truth(condition), then_branch, else_branch)
+
+
+def _truth(condition: Value) -> Dim:
+    return ir.to_dim(ir.cast(condition, BOOL))
 
 
 def _tensors(items: Sequence[Item], what: str) -> list[Value]:
@@ -51,19 +57,17 @@ def loop(
     conditional = condition is not None or limit is None
 
     def step(number: Dim, carried: list[Item]) -> tuple[list[Item], list[Value], Dim]:
+        # Exporters declare these two as scalars or as vectors of one.
         scalars = ir.scalar(number), ir.scalar(True, BOOL)
-        ranks = (min(len(each.tensor_type.shape.dim), 1) for each in body.input_types)
-        results = body(
-            *(ir.reshape(x, [1] * rank) for x, rank in zip(scalars, ranks, strict=False)), *carried
-        )
-        again = (
-            ir.to_dim(ir.cast(_tensors(results[:1], "the condition")[0], BOOL))
-            if conditional
-            else 1
-        )
+        firsts = [
+            ir.unsqueeze(x, 0) if declared.tensor_type.shape.dim else x
+            for x, declared in zip(scalars, body.input_types, strict=False)
+        ]
+        results = body(*firsts, *carried)
+        again = _truth(*_tensors(results[:1], "the condition")) if conditional else 1
         return results[1 : 1 + count], _tensors(results[1 + count :], "a scan output"), again
 
-    enter = 1 if condition is None else ir.to_dim(ir.cast(condition, BOOL))
+    enter = 1 if condition is None else _truth(condition)
     try:
         finals, scans = containers.loop(
             ir.UNLIMITED if limit is None else limit, initial, step, enter=enter
@@ -80,14 +84,11 @@ def _scan(
     """Along the first axes."""
     _check_counts(body, len(states) + len(sequences), len(states))
     for sequence in sequences:
-        ir.require_equal(
-            sequence.shape[0], sequences[0].shape[0], "the scanned inputs have lengths {} and {}"
-        )
+        ir.require_equal(sequence.shape[0], sequences[0].shape[0], _UNEQUAL_LENGTHS)
 
     def step(number: Dim, carried: list[Value]) -> ir.Step:
-        results = _tensors(
-            body(*carried, *(ir.pick(x, 0, number) for x in sequences)), "each result"
-        )
+        slices = [ir.pick(x, 0, number) for x in sequences]
+        results = _tensors(body(*carried, *slices), "each result")
         return ir.Step(results[: len(states)], results[len(states) :])
 
     return ir.loop(sequences[0].shape[0], states, step)
@@ -133,14 +134,11 @@ def scan_each_of_batch(
     lengths: Value | None, *inputs: Value, body: Body, num_scan_inputs: int, directions: Ints = ()
 ) -> list[Value]:
     states, sequences = _separate(inputs, num_scan_inputs)
-    ir.resolve_axis(1, min(x.rank for x in sequences))
-    batch, longest = sequences[0].shape[:2]
+    batch, longest = shapes.size_along(sequences[0], 0), shapes.size_along(sequences[0], 1)
     for x in inputs:
-        ir.require_equal(
-            x.shape[ir.resolve_axis(0, x.rank)], batch, "the inputs have batches of {} and {}"
-        )
+        ir.require_equal(shapes.size_along(x, 0), batch, "the inputs have batches of {} and {}")
     for x in sequences:
-        ir.require_equal(x.shape[1], longest, "the scanned inputs have lengths {} and {}")
+        ir.require_equal(shapes.size_along(x, 1), longest, _UNEQUAL_LENGTHS)
     lengths = lengths and indexing.checked_lengths(lengths, batch, longest)
 
     def entry(number: Dim, _: list[Value]) -> ir.Step:

@@ -7,7 +7,7 @@ import onnx
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, INT32, STRING, UINT8, DType, name_of
 from castiron.base.errors import ModelError, OperandError
-from castiron.frontends.lowering import Sizes
+from castiron.frontends.lowering import Count, Sizes
 from castiron.frontends.onnx.files import dtype_of
 from castiron.frontends.onnx.operators.windows import convolution_windows
 from castiron.frontends.onnx.registry import Type, lowers, moves
@@ -51,14 +51,6 @@ def bit_cast(x: Value, *, to: Annotated[DType, _named_type]) -> Value:
     return ir.cast(ir.bitcast(bits, UINT8), BOOL) if to == BOOL else ir.bitcast(bits, to)
 
 
-def _spread(
-    x: Value, axis: int, block: int, scale: Value, zero: Value | None
-) -> tuple[Value, Value | None]:
-    return quantisation.per_axis(scale, x, axis, block), zero and quantisation.per_axis(
-        zero, x, axis, block
-    )
-
-
 @moves("QuantizeLinear")
 def quantize_linear(
     x: Value,
@@ -76,10 +68,13 @@ def quantize_linear(
         raise ModelError(f"'output_dtype' is {output_dtype}, but the zero point is {dtype}")
     if precision is None:
         precision = scale.dtype if scale.dtype.itemsize > 1 and scale.dtype != INT32 else FLOAT32
-    scale, zero = _spread(x, axis, block_size, scale, zero)
-    steps = widen(
-        convert(widen(convert(x, precision)) / widen(convert(scale, precision)), precision)
-    )
+    scale = quantisation.per_axis(scale, x, axis, block_size)
+    zero = zero and quantisation.per_axis(zero, x, axis, block_size)
+
+    def rounded(number: Value) -> Value:
+        return widen(convert(number, precision))
+
+    steps = rounded(rounded(x) / rounded(scale))
     return quantisation.round_to(steps, zero, dtype, saturate=saturate)
 
 
@@ -102,7 +97,7 @@ def dequantize_packed(x: Value, *, format: str, shape: Sizes, output_dtype: Type
     family, _, name = format.partition(":")
     if family != "gguf" or name not in gguf.FORMATS:
         raise ModelError(f"the format {format!r} is not supported")
-    ir.require_one_dtype(x, ir.scalar(0, UINT8))
+    ir.require_dtype(x, UINT8, "the payload")
     ir.require_rank(x, 1, "the payload")
     real = ir.reshape(gguf.decode(x, name), map(ir.as_size, shape))
     return convert(real, FLOAT32 if output_dtype is None else output_dtype)
@@ -142,10 +137,10 @@ def conv_integer(
     x_zero: Value | None = None,
     weights_zero: Value | None = None,
     *,
-    group: int = 1,
+    group: Count = 1,
     **geometry: Any,
 ) -> Value:
-    windows = convolution_windows(x, weights, group, geometry)
+    windows = convolution_windows(x, weights, geometry)
     x = quantisation.centred(x, x_zero and ir.reshape(x_zero, []))
     weights = quantisation.centred(
         weights, weights_zero and quantisation.per_axis(weights_zero, weights, 0)
@@ -165,12 +160,10 @@ def quantised_conv(
     zero: Value,
     bias: Value | None = None,
     *,
-    group: int = 1,
+    group: Count = 1,
     **geometry: Any,
 ) -> Value:
-    sums = convolution.add_bias(
-        conv_integer(x, weights, x_zero, weights_zero, group=group, **geometry), bias
-    )
-    return quantisation.requantise(
-        sums, quantisation.per_axis(x_scale * weights_scale / scale, sums, 1), zero
-    )
+    sums = conv_integer(x, weights, x_zero, weights_zero, group=group, **geometry)
+    sums = convolution.add_bias(sums, bias)
+    factor = quantisation.per_axis(x_scale * weights_scale / scale, sums, 1)
+    return quantisation.requantise(sums, factor, zero)

@@ -2,21 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable
-from functools import partial
+import operator
 from typing import Literal
 
 from castiron import ir
 from castiron.base.dtypes import INT64, STRING
 from castiron.base.errors import ModelError
+from castiron.frontends.elementwise import BINARY, UNARY, VARIADIC, Binary, Unary, unary
 from castiron.frontends.lowering import Number
 from castiron.frontends.onnx.registry import Site, lowers, moves
 from castiron.ir import Value
 from castiron.ops import activations, arithmetic, casting
-
-
-def _primitive(name: str) -> Callable[..., Value]:
-    return partial(ir.elementwise, name)
 
 
 def _equal(a: Value, b: Value) -> Value:
@@ -25,46 +21,39 @@ def _equal(a: Value, b: Value) -> Value:
     return ir.equal(a, b)
 
 
-_UNARY: dict[str, Callable[[Value], Value]] = {
-    **{name: _primitive(name.lower()) for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round")},
-    **{name: _primitive(name.lower()) for name in ("Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh")},
-    **{name: getattr(arithmetic, name.lower()) for name in ("Tan", "Asin", "Acos", "Atan", "Sign")},
-    **{name: getattr(arithmetic, name.lower()) for name in ("Sinh", "Cosh", "Expm1")},
-    **{name: getattr(arithmetic, name.lower()) for name in ("Asinh", "Acosh", "Atanh")},
-    **{
-        name: getattr(activations, name.lower())
-        for name in ("Relu", "Sigmoid", "Softplus", "Softsign")
-    },
-    "BitwiseNot": _primitive("not"),
-    "Log1p": ir.log1p,
-    "Reciprocal": lambda x: 1 / x,
+_UNARY: dict[str, Unary] = {
+    **UNARY,
+    "Acos": arithmetic.acos,
+    "Acosh": arithmetic.acosh,
+    "Asin": arithmetic.asin,
+    "Asinh": arithmetic.asinh,
+    "Atan": arithmetic.atan,
+    "Atanh": arithmetic.atanh,
+    "BitwiseNot": operator.invert,
+    "Cosh": arithmetic.cosh,
     "Erf": lambda x: ir.cast(ir.elementwise("erf", arithmetic.in_floats(x)), x.dtype),
+    "Expm1": arithmetic.expm1,
     "HardSwish": lambda x: x * activations.hard_sigmoid(x, 1 / 6),
-    "Mish": lambda x: x * ir.tanh(activations.softplus(x)),
     "IsNaN": lambda x: casting.is_nan(casting.widen(x)),
+    "Mish": lambda x: x * ir.tanh(activations.softplus(x)),
+    "Round": arithmetic.nearest_even,
+    "Sinh": arithmetic.sinh,
+    "Tan": arithmetic.tan,
 }
-_BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    **{
-        name: _primitive(name.lower()) for name in ("Add", "Sub", "Mul", "And", "Or", "Xor", "Less")
-    },
-    **{f"Bitwise{name}": _primitive(name.lower()) for name in ("And", "Or", "Xor")},
-    "Div": arithmetic.divide,
-    "Pow": arithmetic.power,
+_BINARY: dict[str, Binary] = {
+    **BINARY,
+    "BitwiseAnd": operator.and_,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
     "Equal": _equal,
-    "LessOrEqual": Value.__le__,
-    "Greater": Value.__gt__,
-    "GreaterOrEqual": Value.__ge__,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "LessOrEqual": operator.le,
+    "Pow": arithmetic.power,
 }
-_VARIADIC = {"Sum": Value.__add__, "Min": ir.minimum, "Max": ir.maximum}
 
 
-def _register_unary(name: str, function: Callable[[Value], Value]) -> None:
-    @lowers(name)
-    def unary(x: Value) -> Value:
-        return function(x)
-
-
-def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
+def _register_binary(name: str, function: Binary) -> None:
     @lowers(name)
     def binary(a: Value, b: Value, *, broadcast: bool = False, axis: int | None = None) -> Value:
         """Before opset 7, `axis` says where in `a` the axes of `b` begin."""
@@ -73,17 +62,17 @@ def _register_binary(name: str, function: Callable[[Value, Value], Value]) -> No
         return function(a, b)
 
 
-def _register_variadic(name: str, function: Callable[[Value, Value], Value]) -> None:
+def _register_variadic(name: str, function: Binary) -> None:
     @lowers(name)
     def variadic(first: Value, *others: Value) -> Value:
         return functools.reduce(function, others, first)
 
 
 for _name, _unary in _UNARY.items():
-    _register_unary(_name, _unary)
+    lowers(_name)(unary(_unary))
 for _name, _binary in _BINARY.items():
     _register_binary(_name, _binary)
-for _name, _binary in _VARIADIC.items():
+for _name, _binary in VARIADIC.items():
     _register_variadic(_name, _binary)
 
 
@@ -105,6 +94,7 @@ def bit_shift(x: Value, count: Value, *, direction: Literal["LEFT", "RIGHT"]) ->
 @lowers("IsInf")
 def is_inf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
     x = casting.widen(x)
+    ir.require_kind(x, "f")
     return (ir.equal(x, math.inf) & detect_positive) | (ir.equal(x, -math.inf) & detect_negative)
 
 
@@ -168,6 +158,5 @@ def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
 @lowers("Shrink")
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     real = arithmetic.in_floats(x)
-    return ir.cast(
-        ir.where(real < -lambd, real + bias, ir.where(real > lambd, real - bias, 0)), x.dtype
-    )
+    shrunk = ir.where(real < -lambd, real + bias, ir.where(real > lambd, real - bias, 0))
+    return ir.cast(shrunk, x.dtype)

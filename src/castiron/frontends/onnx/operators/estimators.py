@@ -8,7 +8,7 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, INT64, Array
 from castiron.base.errors import ModelError
-from castiron.frontends.lowering import Floats, Ints
+from castiron.frontends.lowering import Count, Floats, Ints
 from castiron.frontends.onnx.operators import scores
 from castiron.frontends.onnx.operators.scores import Transform
 from castiron.frontends.onnx.registry import ML, lowers
@@ -16,19 +16,17 @@ from castiron.ir import Dim, Value
 from castiron.ops import activations, indexing, linear, reduction, shapes
 
 KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
+_MOST_SWEEPS = 100
 
 
 def _affine(x: Value, coefficients: Value, intercepts: Value | None, outputs: Dim) -> Value:
     if outputs == 0:
         raise ModelError("it has no outputs")
-    totals = ir.matmul(
-        scores.feature_rows(x), linear.transposed(shapes.unflatten(coefficients, 0, outputs, -1))
-    )
-    return (
-        totals
-        if intercepts is None or intercepts.size == 0
-        else totals + ir.broadcast(intercepts, totals.shape)
-    )
+    rows = scores.feature_rows(x)
+    totals = ir.matmul(rows, linear.transposed(shapes.unflatten(coefficients, 0, outputs, -1)))
+    if intercepts is None or intercepts.size == 0:
+        return totals
+    return totals + ir.broadcast(intercepts, totals.shape)
 
 
 @lowers("LinearRegressor", domain=ML)
@@ -37,12 +35,10 @@ def linear_regressor(
     *,
     coefficients: Floats,
     intercepts: Floats | None = None,
-    targets: int = 1,
+    targets: Count = 1,
     post_transform: Transform = "NONE",
 ) -> Value:
-    return scores.transformed(
-        _affine(x, coefficients, intercepts, ir.as_size(targets)), post_transform
-    )
+    return scores.transformed(_affine(x, coefficients, intercepts, targets), post_transform)
 
 
 @lowers("LinearClassifier", domain=ML)
@@ -122,10 +118,8 @@ def svm_classifier(
         raise ModelError("the coefficients do not suit 'vectors_per_class'")
     # Each pair of classes has a contest, between the support vectors of the two.
     pairs = np.array(list(itertools.combinations(range(classes), 2)))
-    table, owners = (
-        np.reshape(coefficients, (-1, count)),
-        np.repeat(range(classes), vectors_per_class),
-    )
+    table = np.reshape(coefficients, (-1, count))
+    owners = np.repeat(range(classes), vectors_per_class)
     weights = [table[j - 1] * (owners == i) + table[i] * (owners == j) for i, j in pairs]
     similar = _similarities(x, support_vectors, count, kernel_type, kernel_params)
     margins = _affine(similar, ir.constant(np.ravel(weights), FLOAT32), rho, len(pairs))
@@ -157,13 +151,15 @@ def _couple(chances: Value, pairs: Array, classes: int) -> Value:
     def improve(which: Dim, carried: list[Value]) -> ir.Step:
         curvature = ir.narrow(ir.pick(matrix, 1, which), 1, which, 1)
         change = -ir.narrow(gradient(carried[0]), 1, which, 1) / curvature
-        return ir.Step(
-            [(carried[0] + ir.where(ir.equal(ir.iota(classes), which), change, 0)) / (1 + change)]
-        )
+        moved = carried[0] + ir.where(ir.equal(ir.iota(classes), which), change, 0)
+        return ir.Step([moved / (1 + change)])
 
-    def sweep(_: Dim, carried: list[Value]) -> ir.Step:
+    def sweep(number: Dim, carried: list[Value]) -> ir.Step:
         unsettled = ir.reduce("max", ir.absolute(gradient(carried[0])), [1]) >= 0.005 / classes
-        improved = ir.where(unsettled, ir.loop(classes, carried, improve)[0][0], carried[0])
+        (swept,), _ = ir.loop(classes, carried, improve)
+        improved = ir.where(unsettled, swept, carried[0])
         return ir.Step([improved], proceed=ir.to_dim(ir.reduce("max", unsettled, [0])))
 
-    return ir.loop(100, [ir.full([chances.shape[0], classes], 1 / classes, FLOAT32)], sweep)[0][0]
+    even = ir.full([chances.shape[0], classes], 1 / classes, FLOAT32)
+    (estimate,), _ = ir.loop(_MOST_SWEEPS, [even], sweep)
+    return estimate

@@ -49,12 +49,10 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Value:
+    ir.require_kind(x, "fiu")
     real = is_floating(x.dtype)
-    imputed, replaced = (
-        (imputed_value_floats, replaced_value_float)
-        if real
-        else (imputed_value_int64s, replaced_value_int64)
-    )
+    imputed = imputed_value_floats if real else imputed_value_int64s
+    replaced = replaced_value_float if real else replaced_value_int64
     if not imputed:
         raise ModelError(f"it has no values to impute in {x.dtype}")
     missing = is_nan(x) if np.isnan(replaced) else ir.equal(x, replaced)

@@ -26,20 +26,13 @@ def constant(
     value_string: str | None = None,
     value_strings: list[str] | None = None,
 ) -> Value:
-    tensors = (
-        value,
-        sparse_value,
-        value_float,
-        value_floats,
-        value_int,
-        value_ints,
-        value_string,
-        value_strings,
+    options = (
+        (None, (value, sparse_value)),
+        (FLOAT32, (value_float, value_floats)),
+        (INT64, (value_int, value_ints)),
+        (OBJECT, (value_string, value_strings)),
     )
-    dtypes = (None, None, FLOAT32, FLOAT32, INT64, INT64, OBJECT, OBJECT)
-    given = [
-        np.asarray(x, dtype) for x, dtype in zip(tensors, dtypes, strict=True) if x is not None
-    ]
+    given = [np.asarray(x, dtype) for dtype, pair in options for x in pair if x is not None]
     if len(given) != 1:
         raise ModelError(f"it must have one value, not {len(given)}")
     return ir.constant(given[0])
@@ -69,11 +62,10 @@ def arithmetic_range(start: Value, limit: Value, delta: Value, *, stash_type: Ty
     else:
         first, last, step = map(ir.to_dim, (start, limit, delta))
         ir.require(1 - dims.is_zero(step), "the step of a range must not be 0")
-        count = (
-            -dims.floordiv(first - last, step)
-            if not isinstance(step, int) or step < 0
-            else dims.ceildiv(last - first, step)
-        )
+        if isinstance(step, int) and step > 0:
+            count = dims.ceildiv(last - first, step)
+        else:  # This rounds up for a step of either sign, but simplifies less well.
+            count = -dims.floordiv(first - last, step)
     return ir.cast(ir.iota(ir.as_size(dims.maximum(count, 0))), start.dtype) * delta + start
 
 
@@ -133,10 +125,8 @@ def random_normal_like(
 @moves("Bernoulli")
 def bernoulli(x: Value, *, dtype: Type = None, seed: float | None = None) -> Value:
     chances = widen(x)
-    return convert(
-        random.uniform(x.shape, chances.dtype, seed_of(seed)) < chances,
-        x.dtype if dtype is None else dtype,
-    )
+    hits = random.uniform(x.shape, chances.dtype, seed_of(seed)) < chances
+    return convert(hits, x.dtype if dtype is None else dtype)
 
 
 @moves("Multinomial")

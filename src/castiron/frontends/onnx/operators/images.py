@@ -1,11 +1,12 @@
 """Resizing, sampling and detection."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT32, FLOAT64, INT64, UINT8
+from castiron.base.dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType, is_integer, value_range
 from castiron.base.errors import ModelError, OperandError
 from castiron.frontends.lowering import Floats, Ints, Number, Size
 from castiron.frontends.onnx.registry import Site, lowers, moves
@@ -40,6 +41,12 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[
     return [Axis(size, ir.cast(scale, FLOAT32)) for size in rounded]
 
 
+def _nearest_held(number: float, dtype: DType) -> float:
+    """`number`, rounded towards zero and moved into the range of an integer dtype."""
+    low, high = value_range(dtype)
+    return 0 if math.isnan(number) else int(min(max(number, low), high))
+
+
 @lowers("Resize", since=11)
 def resize_axes(
     x: Value,
@@ -72,6 +79,8 @@ def resize_axes(
         targets = [
             Axis(each.size, each.scale, crop) for each, crop in zip(targets, crops, strict=True)
         ]
+    if is_integer(x.dtype) and mode == "nearest":  # Then nothing is computed in floats.
+        extrapolation_value = _nearest_held(extrapolation_value, x.dtype)
     method = Method(
         mode,
         coordinate_transformation_mode,
@@ -142,11 +151,8 @@ def roi_align(
     site: Site,
 ) -> Value:
     bins = _check_regions(x, regions, 4, (output_height, output_width))
-    centred = (
-        coordinate_transformation_mode == "half_pixel"
-        if coordinate_transformation_mode
-        else site.opset >= 16
-    )
+    usual = "half_pixel" if site.opset >= 16 else "output_half_pixel"
+    centred = (coordinate_transformation_mode or usual) == "half_pixel"
     boxes = regions * spatial_scale - 0.5 * centred
     return sampling.align_regions(
         x,
@@ -178,6 +184,7 @@ def non_max_suppression(
     *,
     center_point_box: bool = False,
 ) -> Value:
+    ir.require_kind(scores, "f")
     ir.require_rank(boxes, 3, "the boxes")
     ir.require_rank(scores, 3, "the scores")
     ir.require_equal(boxes.shape[2], 4, "a box has {} numbers, but should have {}")

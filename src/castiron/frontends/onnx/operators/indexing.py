@@ -111,12 +111,12 @@ def cumulative_product(
 @moves("Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: bool = True) -> list[Value]:
     x, axis = (ir.flatten(x), 0) if axis is None else (x, ir.resolve_axis(axis, x.rank))
-    keys = (
-        ir.host("sort_order", [x], [(INT64, x.shape)])[0] if x.dtype == STRING else casting.widen(x)
-    )
-    found = ordering.distinct_rows(
-        shapes.flatten_around(ir.move_axis(keys, axis, 0), 1), sort=sorted
-    )
+    if x.dtype == STRING:
+        (keys,) = ir.host("sort_order", [x], [(INT64, x.shape)])
+    else:
+        keys = casting.widen(x)
+    rows = shapes.flatten_around(ir.move_axis(keys, axis, 0), 1)
+    found = ordering.distinct_rows(rows, sort=sorted)
     return [
         indexing.take_unchecked(x, axis, found.firsts),
         found.firsts,

@@ -4,8 +4,7 @@ from typing import Literal
 
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, FLOAT64
-from castiron.base.errors import ModelError
-from castiron.frontends.lowering import Number, Size
+from castiron.frontends.lowering import Count, Number, Size
 from castiron.frontends.onnx.operators.generators import seed_of
 from castiron.frontends.onnx.registry import Site, Type, lowers, moves
 from castiron.ir import Value
@@ -13,6 +12,7 @@ from castiron.ir.patterns import plain
 from castiron.ir.primitives import Reshape
 from castiron.ops import arithmetic, dequantised, linear, random, reduction, shapes
 from castiron.ops.casting import convert, widen
+from castiron.ops.shapes import per_channel
 
 
 @lowers("MatMul")
@@ -37,14 +37,11 @@ def gemm(
     broadcast: bool = False,
 ) -> Value:
     ir.require_rank(b, 2, "the right matrix")
-    a = linear.transposed(a) if trans_a and a.rank > 1 else a
-    product = dequantised.matmul(a, b, transpose_b=trans_b)
+    product = dequantised.matmul(linear.transposed_if(trans_a, a), b, transpose_b=trans_b)
     product = scaled(product, alpha)
-    return (
-        product
-        if c is None or beta == 0
-        else product + ir.broadcast(scaled(c, beta), product.shape)
-    )
+    if c is None or beta == 0:
+        return product
+    return product + ir.broadcast(scaled(c, beta), product.shape)
 
 
 @lowers("Einsum")
@@ -57,14 +54,13 @@ def determinant(x: Value) -> Value:
     return linear.determinant(x)
 
 
-def _per_channel(parameter: Value, x: Value) -> Value:
+def _from_channels_on(parameter: Value, x: Value) -> Value:
     """Without `spatial`, old models have parameters for the later axes too."""
-    ir.require_equal(
-        parameter.shape[0] if parameter.rank else 1,
-        x.shape[1],
-        "there are {} parameters for {} channels",
-    )
-    return ir.reshape(parameter, parameter.shape + (1,) * (x.rank - 1 - parameter.rank))
+    if parameter.rank < 2:
+        return per_channel(parameter, x)
+    spread = ir.reshape(parameter, parameter.shape + (1,) * (x.rank - 1 - parameter.rank))
+    ir.require_equal(spread.shape[0], x.shape[1], "there are {} parameters for {} channels")
+    return spread
 
 
 @moves("BatchNormalization")
@@ -84,7 +80,7 @@ def batch_normalization(
 ) -> list[Value]:
     wide = widen(x if x.rank > 1 else ir.unsqueeze(x, 1))
     gain, shift, *stored = (
-        _per_channel(convert(p, wide.dtype), wide) for p in (scale, bias, mean, variance)
+        _from_channels_on(convert(p, wide.dtype), wide) for p in (scale, bias, mean, variance)
     )
     training = training_mode or (site.opset < 14 and site.outputs > 1)
     axes = [0, *range(2, wide.rank)] if spatial else [0]
@@ -96,32 +92,32 @@ def batch_normalization(
     return [result, *statistics] if training else [result]
 
 
+def _before_grouping(x: Value) -> Value | None:
+    """The image that was reshaped to `x`, if that made each group of its channels one."""
+    if not plain(x).made_by(Reshape):
+        return None
+    image, groups = plain(plain(x).operands[0]), x.shape[1]
+    if image.rank <= x.rank or ir.known(image.shape[0]) != x.shape[0]:
+        return None
+    return image if isinstance(groups, int) and groups and image.shape[1] % groups == 0 else None
+
+
 @lowers("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    ir.resolve_axis(1, x.rank)
-    image = plain(plain(x).operands[0]) if plain(x).made_by(Reshape) else x
-    channels, groups = image.shape[1:2], x.shape[1]
-    if (
-        image.rank > x.rank
-        and ir.known(image.shape[0]) == x.shape[0]
-        and isinstance(groups, int)
-        and groups
-        and channels[0] % groups == 0
-    ):
-        # PyTorch's group normalisation. Undoing its reshape keeps the channels apart.
-        gain, shift = (
-            shapes.repeat(ir.broadcast(each, [groups]), 0, channels[0] // groups)
-            for each in (scale, bias)
-        )
-        standard = reduction.standardise_groups(image, groups, epsilon)
-        return ir.reshape(
-            reduction.scale_and_shift(
-                standard, _per_channel(gain, image), _per_channel(shift, image)
-            ),
-            x.shape,
-        )
-    standard = reduction.standardise(x, range(2, x.rank), epsilon)
-    return reduction.scale_and_shift(standard, _per_channel(scale, x), _per_channel(bias, x))
+    scale, bias = per_channel(scale, x), per_channel(bias, x)
+    if (image := _before_grouping(x)) is None:
+        standard = reduction.standardise(x, range(2, x.rank), epsilon)
+        return reduction.scale_and_shift(standard, scale, bias)
+    # PyTorch's group normalisation. Undoing its reshape keeps the channels apart.
+    groups = x.shape[1]
+    scale, bias = (_for_members(each, image, groups) for each in (scale, bias))
+    standard = reduction.standardise_groups(image, groups, epsilon)
+    return ir.reshape(reduction.scale_and_shift(standard, scale, bias), x.shape)
+
+
+def _for_members(parameter: Value, x: Value, groups: ir.Dim) -> Value:
+    """`per_channel`, for a parameter that has one element for each group of channels."""
+    return per_channel(shapes.repeat(ir.flatten(parameter), 0, x.shape[1] // groups), x)
 
 
 @lowers("GroupNormalization")
@@ -130,18 +126,17 @@ def group_normalization(
     scale: Value,
     bias: Value,
     *,
-    num_groups: int,
+    num_groups: Count,
     epsilon: float = 1e-5,
     stash_type: Type = None,
     site: Site,
 ) -> Value:
-    ir.resolve_axis(1, x.rank)
-    if num_groups < 1:
-        raise ModelError(f"there cannot be {num_groups} groups")
-    standard = reduction.standardise_groups(x, num_groups, epsilon)
+    standard = reduction.standardise_groups(_stashed(x, stash_type), num_groups, epsilon)
     if site.opset < 21 and scale.size == num_groups:  # Then each group had one scale.
-        scale, bias = (shapes.repeat(each, 0, x.shape[1] // num_groups) for each in (scale, bias))
-    return reduction.scale_and_shift(standard, _per_channel(scale, x), _per_channel(bias, x))
+        scale, bias = _for_members(scale, x, num_groups), _for_members(bias, x, num_groups)
+    else:
+        scale, bias = per_channel(scale, x), per_channel(bias, x)
+    return reduction.scale_and_shift(ir.cast(standard, x.dtype), scale, bias)
 
 
 def _stashed(x: Value, stash_type: Type) -> Value:
@@ -173,9 +168,8 @@ def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Type = FLOAT32
 ) -> Value:
     """ONNX Runtime's optimiser writes the second name, in ONNX's own domain."""
-    unit = reduction.scale_by_rms(
-        _stashed(x, stash_type), range(ir.resolve_axis(axis, x.rank), x.rank), epsilon
-    )
+    axes = range(ir.resolve_axis(axis, x.rank), x.rank)
+    unit = reduction.scale_by_rms(_stashed(x, stash_type), axes, epsilon)
     return convert(reduction.scale_and_shift(unit, widen(scale), None), scale.dtype)
 
 
@@ -187,7 +181,7 @@ def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value
 
 @lowers("LRN")
 def local_response_normalization(
-    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    x: Value, *, size: Count, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     return reduction.local_response_norm(x, size, alpha, beta, bias)
 

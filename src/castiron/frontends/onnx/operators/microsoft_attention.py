@@ -6,11 +6,19 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.dtypes import INT64
 from castiron.base.errors import ModelError
-from castiron.frontends.lowering import Ints, Size, with_attributes
+from castiron.frontends.lowering import Count, Ints, Size, with_attributes
 from castiron.frontends.onnx.registry import MICROSOFT, lowers
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic, attention, indexing, linear, quantisation, reduction, shapes
 from castiron.ops.attention import split_heads
+
+
+def _pair(first: Value | None, second: Value | None, what: str) -> tuple[Value, Value] | None:
+    if first and second:
+        return first, second
+    if first or second:
+        raise ModelError(f"it needs both {what}, or neither")
+    return None
 
 
 def _allowed(mask: Value, batch: ir.Dim, keys: ir.Dim) -> Value:
@@ -24,10 +32,8 @@ def _allowed(mask: Value, batch: ir.Dim, keys: ir.Dim) -> Value:
         mask.size,
         batch,
     )
-    ends, starts = (
-        ir.along(x, 0, 4)
-        for x in shapes.split_evenly(ir.pad(bounds, {0: (0, 2 * batch - mask.size)}), 0, 2)
-    )
+    halves = shapes.split_evenly(ir.pad(bounds, {0: (0, 2 * batch - mask.size)}), 0, 2)
+    ends, starts = (ir.along(half, 0, 4) for half in halves)
     return (places >= starts) & (places < ends)
 
 
@@ -52,9 +58,8 @@ def _attend(
         )
         logits = logits + ir.broadcast(penalty, logits.shape)
     if unidirectional:
-        logits = ir.where(
-            ir.iota(keys) <= shapes.positions(queries, 0, 2) + (keys - queries), logits, -math.inf
-        )
+        earlier = ir.iota(keys) <= shapes.positions(queries, 0, 2) + (keys - queries)
+        logits = ir.where(earlier, logits, -math.inf)
     return attention.join_heads(attention.mix(logits, value))
 
 
@@ -91,7 +96,7 @@ def packed_attention(
     past: Value | None = None,
     attention_bias: Value | None = None,
     *,
-    num_heads: int,
+    num_heads: Count,
     qkv_hidden_sizes: Ints = (),
     **options: Any,
 ) -> list[Value | None]:
@@ -119,7 +124,7 @@ def quantised_attention(
     weights_zero: Value | None = None,
     past: Value | None = None,
     *,
-    num_heads: int,
+    num_heads: Count,
     **options: Any,
 ) -> list[Value | None]:
     projected = (
@@ -139,7 +144,7 @@ def multi_head_attention(
     past_key: Value | None = None,
     past_value: Value | None = None,
     *,
-    num_heads: int,
+    num_heads: Count,
     **options: Any,
 ) -> list[Value]:
     parts = []
@@ -158,8 +163,8 @@ def multi_head_attention(
             part + own if part.rank == 3 else part for part, own in zip(parts, biases, strict=True)
         ]
     query, key, value = (part if part.rank == 4 else split_heads(part, num_heads) for part in parts)
-    if past_key and past_value:
-        key, value = ir.concat([past_key, key], 2), ir.concat([past_value, value], 2)
+    if past := _pair(past_key, past_value, "a past key and a past value"):
+        key, value = ir.concat([past[0], key], 2), ir.concat([past[1], value], 2)
     return [with_attributes(_attend, options, query, key, value, mask, attention_bias), key, value]
 
 
@@ -179,11 +184,10 @@ def rotary_embedding(
     if scale != 1:
         raise ModelError("a 'scale' other than 1 is not supported")
     ir.require_rank(cos, 2, "the cosines")
-    heads = (
-        x
-        if x.rank == 4
-        else split_heads(x, num_heads or dims.floordiv(x.shape[-1], 2 * cos.shape[1]))
-    )
+    heads = x
+    if x.rank != 4:
+        count = num_heads or dims.floordiv(shapes.size_along(x, -1), 2 * cos.shape[1])
+        heads = split_heads(x, count)
     if places.rank < 2:  # Only the first is given.
         places = ir.unsqueeze(ir.reshape(places, []) + ir.iota(heads.shape[2]), 0)
     if rotary_embedding_dim:
@@ -223,8 +227,8 @@ def group_query_attention(
     query_gain: Value | None = None,
     key_gain: Value | None = None,
     *,
-    num_heads: int,
-    kv_num_heads: int,
+    num_heads: Count,
+    kv_num_heads: Count,
     scale: float | None = None,
     softcap: float = 0.0,
     causal: bool = True,
@@ -238,24 +242,19 @@ def group_query_attention(
     k_quant_type: Literal["NONE"] = "NONE",
     v_quant_type: Literal["NONE"] = "NONE",
 ) -> list[Value]:
-    if key and value:
-        query, key, value = (
-            split_heads(query, num_heads),
-            split_heads(key, kv_num_heads),
-            split_heads(value, kv_num_heads),
-        )
+    if apart := _pair(key, value, "a key and a value"):
+        query = split_heads(query, num_heads)
+        key, value = (split_heads(each, kv_num_heads) for each in apart)
     else:
         counts = [num_heads, kv_num_heads, kv_num_heads]
         query, key, value = shapes.split(split_heads(query, sum(counts)), 1, counts)
-    if query_gain and key_gain:
-        query, key = (
-            reduction.scale_by_rms(x, [3], qk_norm_epsilon) * gain
-            for x, gain in ((query, query_gain), (key, key_gain))
-        )
+    if gains := _pair(query_gain, key_gain, "weights to normalise the queries and the keys"):
+        query = reduction.scale_by_rms(query, [3], qk_norm_epsilon) * gains[0]
+        key = reduction.scale_by_rms(key, [3], qk_norm_epsilon) * gains[1]
     batch, _, count, _ = query.shape
     ir.require(dims.less(0, count), "there are no queries")
     total = ir.as_size(total, "the total length")
-    for past in filter(None, (past_key, past_value)):
+    for past in _pair(past_key, past_value, "a past key and a past value") or ():
         ir.require_rank(past, 4, "the past")
     length = dims.maximum(total, past_key.shape[2]) if past_key else total
     ends = ir.along(indexing.checked_lengths(last_places + 1, batch, length), 0, 4)

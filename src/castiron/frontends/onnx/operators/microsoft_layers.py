@@ -4,6 +4,7 @@ from typing import Any
 
 from castiron import ir
 from castiron.base.dtypes import INT32
+from castiron.base.errors import ModelError
 from castiron.frontends.lowering import with_attributes
 from castiron.frontends.onnx.operators import layers, windows
 from castiron.frontends.onnx.operators.recurrent import named_activations
@@ -69,21 +70,27 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> list[Value]:
     ir.require_rank(ids, 2, "the token ids")
-    total = indexing.take(words, 0, ids) + indexing.take(
-        places, 0, place_ids or ir.iota(ids.shape[1])
-    )
-    total = _plus(total, segments and segment_ids and indexing.take(segments, 0, segment_ids))
+    total = indexing.take(words, 0, ids)
+    total = total + indexing.take(places, 0, place_ids or ir.iota(ids.shape[1]))
+    if segment_ids:
+        if segments is None:
+            raise ModelError("it has segment ids, but no table of segments")
+        total = total + indexing.take(segments, 0, segment_ids)
     counted = ir.full(ids.shape, 0, INT32) if mask is None else ir.cast(ir.equal(mask, 1), INT32)
     normalised = reduction.scale_and_shift(reduction.standardise(total, [-1], epsilon), gain, shift)
     return [normalised, ir.reduce("add", counted, [1], keepdims=False), total]
 
 
-def _activated(x: Value, name: str | None, parameters: list[float]) -> Value:
-    if name == "Clip" and len(parameters) == 2:
-        return ir.clamp(x, *parameters)
-    if name == "Selu" and len(parameters) == 2:
-        return activations.elu(x, parameters[0]) * parameters[1]
-    return named_activations([name], alpha=parameters[:1], beta=parameters[1:])[0](x) if name else x
+def _activated(x: Value, name: str | None, first: float | None, second: float | None) -> Value:
+    """A parameter that is None has its usual value."""
+    if not name:
+        return x
+    if name in ("Clip", "Selu"):
+        if first is None or second is None:
+            raise ModelError(f"the activation {name!r} needs two parameters")
+        return ir.clamp(x, first, second) if name == "Clip" else activations.elu(x, first) * second
+    alpha, beta = ([] if each is None else [each] for each in (first, second))
+    return named_activations([name], alpha=alpha, beta=beta)[0](x)
 
 
 @lowers("FusedConv", domain=MICROSOFT)
@@ -98,7 +105,8 @@ def fused_conv(
     **attributes: Any,
 ) -> Value:
     result = _plus(with_attributes(windows.conv, attributes, x, weights, bias), residual)
-    return _activated(result, activation, activation_params or [])
+    first, second, *_ = [*(activation_params or []), None, None]
+    return _activated(result, activation, first, second)
 
 
 @lowers("FusedGemm", domain=MICROSOFT)
@@ -110,8 +118,9 @@ def fused_gemm(
     activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Value:
-    parameters = [x for x in (activation_alpha, activation_beta, activation_gamma) if x is not None]
-    return _activated(with_attributes(layers.gemm, attributes, *inputs), activation, parameters)
+    product = with_attributes(layers.gemm, attributes, *inputs)
+    second = activation_gamma if activation_beta is None else activation_beta
+    return _activated(product, activation, activation_alpha, second)
 
 
 @lowers("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -126,10 +135,7 @@ def fused_matmul(
     trans_batch_b: bool = False,
 ) -> Value:
     def arranged(x: Value, batch_follows: bool, transposes: bool) -> Value:
-        x = ir.move_axis(x, 0, -2) if batch_follows else x
-        return linear.transposed(x) if transposes and x.rank > 1 else x
+        return linear.transposed_if(transposes, ir.move_axis(x, 0, -2) if batch_follows else x)
 
-    return layers.scaled(
-        linear.matmul(arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)),
-        alpha,
-    )
+    a, b = arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)
+    return layers.scaled(linear.matmul(a, b), alpha)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, INT64, UINT8
 from castiron.base.errors import ModelError
-from castiron.frontends.lowering import Ints, with_attributes
+from castiron.frontends.lowering import Count, Ints, with_attributes
 from castiron.frontends.onnx.operators import conversion, recurrent, windows
 from castiron.frontends.onnx.registry import MICROSOFT, lowers
 from castiron.ir import Value, dims
@@ -56,7 +56,7 @@ def quantised_gemm(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> Value:
-    a, b = (linear.transposed(x) if flag else x for x, flag in ((a, trans_a), (b, trans_b)))
+    a, b = linear.transposed_if(trans_a, a), linear.transposed_if(trans_b, b)
     sums, factor = quantisation.integer_matmul(a, a_zero, b, b_zero), a_scale * alpha * b_scale
     sums = sums + ir.broadcast(c, sums.shape) if c else sums
     if scale is None:
@@ -138,7 +138,7 @@ def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
 
 @_in_reals("QLinearReduceMean")
 def _mean(x: Value, *, axes: Ints, keepdims: bool) -> Value:
-    return reduction.mean(x, axes) if keepdims else ir.squeeze(reduction.mean(x, axes), *axes)
+    return reduction.over(reduction.mean, x, axes, keepdims=keepdims)
 
 
 def _register_binary(name: str, operation: str) -> None:
@@ -167,10 +167,8 @@ _register_binary("QLinearMul", "mul")
 def quantised_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
     if not triples or len(triples) % 3:
         raise ModelError("each part needs a scale and a zero point")
-    return ir.concat(
-        [quantise(dequantise(*triples[i : i + 3]), scale, zero) for i in range(0, len(triples), 3)],
-        axis,
-    )
+    parts = (dequantise(*triples[i : i + 3]) for i in range(0, len(triples), 3))
+    return ir.concat([quantise(part, scale, zero) for part in parts], axis)
 
 
 @lowers("QLinearWhere", domain=MICROSOFT)
@@ -185,11 +183,8 @@ def quantised_where(
     scale: Value,
     zero: Value,
 ) -> Value:
-    return quantise(
-        ir.where(condition, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero)),
-        scale,
-        zero,
-    )
+    real = ir.where(condition, dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero))
+    return quantise(real, scale, zero)
 
 
 @lowers("QLinearConv", domain=MICROSOFT)
@@ -210,24 +205,23 @@ def matmul_in_few_bits(
     groups: Value | None = None,
     bias: Value | None = None,
     *,
-    k: int,
-    n: int,
-    block_size: int,
+    k: Count,
+    n: Count,
+    block_size: Count,
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
     weight_prepacked: Literal[0] = 0,
 ) -> Value:
     """`accuracy_level` is the least that the model asks for, and float32 is the most."""
-    if min(k, n, block_size) < 1 or block_size * bits % 8:
-        raise ModelError("'K', 'N' and 'block_size' must be positive, and a block whole bytes")
-    blocks = -(-k // block_size)
+    if block_size * bits % 8:
+        raise ModelError(f"a block of {block_size} codes of {bits} bits must fill whole bytes")
+    blocks = dims.ceildiv(k, block_size)
     codes = quantisation.unpack(ir.reshape(packed, [n, blocks, block_size * bits // 8]), bits)
     if zeros is None:
         zeros = ir.full([n, blocks], 2 ** (bits - 1), a.dtype)
     elif zeros.dtype == UINT8:
-        zeros = ir.narrow(
-            quantisation.unpack(ir.reshape(zeros, [n, -(-blocks * bits // 8)]), bits), 1, 0, blocks
-        )
+        rows = ir.reshape(zeros, [n, dims.ceildiv(blocks * bits, 8)])
+        zeros = ir.narrow(quantisation.unpack(rows, bits), 1, 0, blocks)
     scales, zeros = (ir.cast(ir.reshape(each, [n, blocks]), a.dtype) for each in (scales, zeros))
     if groups is not None:  # Then each row of the weights names its block.
         codes = ir.unsqueeze(ir.narrow(shapes.merge_axes(codes, 1, 2), 1, 0, k), 2)
@@ -247,13 +241,11 @@ def gather_block_quantized(
     zeros: Value | None = None,
     *,
     bits: Literal[2, 4, 8] = 4,
-    block_size: int = 128,
+    block_size: Count = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
     gathered, blocked = (ir.resolve_axis(axis, data.rank) for axis in (gather_axis, quantize_axis))
-    if block_size < 1:
-        raise ModelError(f"'block_size' cannot be {block_size}")
     if data.dtype == UINT8:
         data = quantisation.unpack(data, bits)
         zeros = zeros and ir.narrow(quantisation.unpack(zeros, bits), -1, 0, scales.shape[-1])
@@ -262,14 +254,10 @@ def gather_block_quantized(
     inside = (indices >= -size) & (indices < size)  # The others give zeros.
     places = ir.where(inside, indices, 0)
 
-    def picked(x: Value | None) -> Value | None:
-        return x and indexing.take(
-            quantisation.per_axis(x, data, blocked, block_size), gathered, places
-        )
+    def picked(parameter: Value) -> Value:
+        spread = quantisation.per_axis(parameter, data, blocked, block_size)
+        return indexing.take(spread, gathered, places)
 
-    factors = picked(scales)
-    assert factors is not None
-    real = convert(
-        dequantise(indexing.take(data, gathered, places), factors, picked(zeros)), scales.dtype
-    )
+    codes = indexing.take(data, gathered, places)
+    real = convert(dequantise(codes, picked(scales), zeros and picked(zeros)), scales.dtype)
     return ir.where(ir.reshape(inside, [*inside.shape, *[1] * (data.rank - 1 - gathered)]), real, 0)

@@ -16,11 +16,8 @@ def _for_each(
     count, extra = divmod(len(tensors), roles)
     if extra or not count:
         raise ModelError(f"it needs {roles} tensors for each variable")
-    return [
-        x
-        for role in zip(*(step(*tensors[i::count]) for i in range(count)), strict=True)
-        for x in role
-    ]
+    by_variable = [step(*tensors[i::count]) for i in range(count)]
+    return [x for role in zip(*by_variable, strict=True) for x in role]
 
 
 @lowers("Adagrad", domain=TRAINING)

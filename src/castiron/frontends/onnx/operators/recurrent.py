@@ -143,11 +143,9 @@ def _prepare(
             weights.shape[1], gates * r.shape[-1], "the weights have {} rows, but should have {}"
         )
     shape = [count, 2 * w.shape[1]]
-    biases = (
-        ir.full(shape, 0, FLOAT64 if w.dtype == FLOAT64 else FLOAT32)
-        if b is None
-        else ir.reshape(b, shape)
-    )
+    if b is None:  # The weights may be quantised, and then the sums are in float32.
+        b = ir.full(shape, 0, FLOAT64 if w.dtype == FLOAT64 else FLOAT32)
+    biases = ir.reshape(b, shape)
     return layer, [shapes.split_evenly(ir.pick(biases, 0, number), 0, 2) for number in range(count)]
 
 
@@ -186,10 +184,8 @@ def gru(
     layer, biases = _prepare(attributes, 3, w, r, b)
 
     def direction(number: int, x: Value) -> tuple[Value, Cell]:
-        functions, matrix = (
-            layer.functions(["sigmoid", "tanh"], number, 2),
-            linear.transposed(ir.pick(r, 0, number)),
-        )
+        functions = layer.functions(["sigmoid", "tanh"], number, 2)
+        matrix = linear.transposed(ir.pick(r, 0, number))
         cell = recurrent.Gru(matrix, biases[number][1], functions, linear_before_reset)
         return Weights.plain(w).project(number, x) + biases[number][0], cell
 

@@ -17,7 +17,8 @@ def feature_rows(x: Value, dtype: DType | None = FLOAT32) -> Value:
     """[rows, features]. Without a dtype, float64 stays and the rest becomes float32."""
     if x.rank not in (1, 2):
         raise OperandError(f"the features must have rank 1 or 2, not {x.rank}")
-    dtype = dtype if dtype is not None else FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    if dtype is None:
+        dtype = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
     return convert(shapes.flatten_around(x, -1), dtype)
 
 

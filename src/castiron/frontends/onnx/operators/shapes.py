@@ -5,7 +5,7 @@ from typing import Literal
 
 from castiron import ir
 from castiron.base.errors import ModelError, OperandError
-from castiron.frontends.lowering import Int, Ints, Number, Size, Sizes
+from castiron.frontends.lowering import Count, Int, Ints, Number, Size, Sizes
 from castiron.frontends.onnx.registry import Site, moves
 from castiron.ir import Value, dims
 from castiron.ir.primitives.views import PadMode
@@ -41,7 +41,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 @moves("Squeeze")
 def squeeze(x: Value, axes: Ints = ()) -> Value:
     ones = axes or [axis for axis, size in enumerate(x.shape) if ir.decide(dims.equal(size, 1))]
-    return ir.squeeze(x, *dict.fromkeys(ones))
+    return ir.squeeze(x, *sorted({ir.resolve_axis(axis, x.rank) for axis in ones}))
 
 
 @moves("Unsqueeze")
@@ -60,10 +60,12 @@ def expand(x: Value, shape: Sizes) -> Value:
 
 
 @moves("Concat")
-def concat(first: Value, *others: Value, axis: int = 1) -> Value:
+def concat(first: Value, *others: Value, axis: int | None = None, site: Site) -> Value:
+    if axis is None and site.opset >= 4:
+        raise ModelError("the attribute 'axis' is missing")
     # PyTorch lets an empty vector join anything, and exports it so.
     parts = [part for part in (first, *others) if part.shape != (0,)]
-    return ir.concat(parts or [first], axis)
+    return ir.concat(parts or [first], 1 if axis is None else axis)
 
 
 @moves("Split")
@@ -120,7 +122,7 @@ def center_crop_pad(x: Value, shape: Sizes, *, axes: Ints | None = None) -> Valu
     pads = {}
     for axis, (size,) in _for_axes(x, axes, x.rank, shape).items():
         growth = ir.as_size(size) - x.shape[axis]
-        before = dims.select(dims.less(growth, 0), -(-growth // 2), growth // 2)
+        before = dims.truncdiv(growth, 2)
         pads[axis] = before, growth - before
     return ir.pad(x, pads)
 
@@ -132,18 +134,12 @@ def tile(x: Value, repeats: Sizes) -> Value:
 
 @moves("Tile", until=5)
 def tile_one_axis(x: Value, tiles: Size, axis: Int) -> Value:
-    return shapes.tile(x, ir.replaced([1] * x.rank, ir.resolve_axis(axis, x.rank), tiles))
-
-
-def _check_blocks(x: Value, blocksize: int) -> None:
-    ir.require_rank(x, 4, "the input")
-    if blocksize < 1:
-        raise ModelError(f"'blocksize' cannot be {blocksize}")
+    return shapes.tile_axis(x, axis, tiles)
 
 
 @moves("DepthToSpace")
-def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    _check_blocks(x, blocksize)
+def depth_to_space(x: Value, *, blocksize: Count, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    ir.require_rank(x, 4, "the input")
     if mode == "DCR":
         blocks = ir.transpose(shapes.unflatten(x, 1, blocksize, blocksize, -1), [0, 3, 4, 1, 5, 2])
     else:
@@ -152,8 +148,8 @@ def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "D
 
 
 @moves("SpaceToDepth")
-def space_to_depth(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    _check_blocks(x, blocksize)
+def space_to_depth(x: Value, *, blocksize: Count, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    ir.require_rank(x, 4, "the input")
     blocks = shapes.unflatten(shapes.unflatten(x, 3, -1, blocksize), 2, -1, blocksize)
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return shapes.merge_axes(ir.transpose(blocks, order), 1, 3)

@@ -47,19 +47,17 @@ def fourier_transform(
         )
     x, size = ir.move_axis(x, axis, -2), x.shape[axis]
     to_real = inverse and onesided
-    length = _length(
-        (2 * size - 2 if to_real else size) if dft_length is None else dft_length, "the length"
-    )
+    if dft_length is None:
+        dft_length = 2 * size - 2 if to_real else size
+    length = _length(dft_length, "the length")
     real, imaginary = _parts(x if to_real else ir.pad(x, {x.rank - 2: (0, length - size)}))
     if to_real:
         whole = spectra.mirrored((real, imaginary or ir.full(real.shape, 0, real.dtype)), length)
         result = ir.unsqueeze(spectra.inverse(*whole)[0], -1)
+    elif inverse:
+        result = shapes.stack(spectra.inverse(real, imaginary), -1)
     else:
-        result = (
-            shapes.stack(spectra.inverse(real, imaginary), -1)
-            if inverse
-            else _forward(real, imaginary, onesided=onesided)
-        )
+        result = _forward(real, imaginary, onesided=onesided)
     return ir.move_axis(result, -2, axis)
 
 
@@ -75,10 +73,9 @@ def short_time_fourier_transform(
     signal = ir.unsqueeze(signal, -1) if signal.rank == 2 else signal  # As PyTorch exports it.
     ir.require_rank(signal, 3, "the signal")
     size, step = signal.shape[1], _length(step, "the step")
-    length = _length(
-        (window.size if window else size) if frame_length is None else frame_length,
-        "the length of a frame",
-    )
+    if frame_length is None:
+        frame_length = window.size if window else size
+    length = _length(frame_length, "the length of a frame")
     ir.require(
         dims.at_most(length, size), "a frame of {} does not fit in a signal of {}", length, size
     )
@@ -101,9 +98,8 @@ def mel_weight_matrix(
 ) -> Value:
     bands, dft_length = ir.as_size(bands), ir.as_size(dft_length)
     low, high = (ir.log(1 + convert(ir.reshape(x, []), FLOAT64) / 700) for x in (lowest, highest))
-    hertz = (
-        ir.exp(ir.cast(ir.iota(bands + 2), FLOAT64) * ((high - low) / (bands + 2)) + low) - 1
-    ) * 700
+    mels = ir.cast(ir.iota(bands + 2), FLOAT64) * ((high - low) / (bands + 2)) + low
+    hertz = (ir.exp(mels) - 1) * 700
     edges = ir.floor(hertz * (dft_length + 1) / sample_rate)
     left, centre, right = (ir.narrow(edges, 0, start, bands) for start in range(3))
     bins = ir.cast(shapes.positions(dft_length // 2 + 1, 0, 2), FLOAT64)

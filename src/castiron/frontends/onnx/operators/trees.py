@@ -8,6 +8,7 @@ import numpy as np
 from castiron import ir
 from castiron.base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
 from castiron.base.errors import ModelError
+from castiron.frontends.lowering import Count, refuse_attributes
 from castiron.frontends.onnx.operators import scores
 from castiron.frontends.onnx.operators.scores import Transform
 from castiron.frontends.onnx.registry import ML, lowers
@@ -39,17 +40,14 @@ class _Columns:
         return column
 
     def finish(self) -> None:
-        if self._left:
-            raise ModelError(f"the attribute {next(iter(self._left))!r} is not supported")
+        refuse_attributes(self._left)
 
 
 def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
     """In the older encoding, a node is named by its tree and a number, and leaves are nodes."""
     names = columns.take("nodes_modes", np.dtype(str))
-    count, tests = (
-        len(names),
-        np.array([_MODES.get(name, len(Test)) for name in names.tolist()], INT64),
-    )
+    count = len(names)
+    tests = np.array([_MODES.get(name, len(Test)) for name in names.tolist()], INT64)
     trees, ids, features, yes, no = (
         columns.take(f"nodes_{name}", INT64, count)
         for name in ("treeids", "nodeids", "featureids", "truenodeids", "falsenodeids")
@@ -60,27 +58,24 @@ def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
     order = np.argsort(keys)
 
     def find(tree: Array, node: Array) -> Array:
-        at = (
-            order[np.searchsorted(keys, (tree << 32) + node, sorter=order).clip(0, count - 1)]
-            if count
-            else tree[:0]
-        )
-        if not np.array_equal(keys[at], (tree << 32) + node):
+        sought = (tree << 32) + node
+        ranks = np.searchsorted(keys, sought, sorter=order)
+        if (ranks == count).any() or (keys[order[ranks]] != sought).any():
             raise ModelError("it names a node that does not exist")
-        return np.asarray(numbers[at])
+        return np.asarray(numbers[order[ranks]])
 
     thresholds = columns.take("nodes_values", FLOAT64, count)
     nan_is_true = columns.take("nodes_missing_value_tracks_true", BOOL, count, optional=True)
     children = find(trees[inner], yes[inner]), find(trees[inner], no[inner])
-    roots = numbers[~np.isin(numbers, children)]
-    _, firsts = np.unique(trees[~np.isin(numbers, children)], return_index=True)
+    parentless = ~np.isin(numbers, children)
+    _, firsts = np.unique(trees[parentless], return_index=True)  # Any later ones are unreachable.
     found = Trees(
         tests[inner],
         features[inner],
         thresholds[inner],
         *children,
         nan_is_true[inner],
-        roots[firsts],
+        numbers[parentless][firsts],
     )
     targets = columns.take(f"{prefix}_ids")
     owners = find(
@@ -91,18 +86,16 @@ def _by_identifiers(columns: _Columns, prefix: str) -> tuple[Trees, Votes, int]:
 
 
 def _with_base(totals: Value, base: Array) -> Value:
-    return (
-        totals + ir.broadcast(ir.constant(base, totals.dtype), totals.shape)
-        if len(base)
-        else totals
-    )
+    if not len(base):
+        return totals
+    return totals + ir.broadcast(ir.constant(base, totals.dtype), totals.shape)
 
 
 @lowers("TreeEnsembleRegressor", domain=ML)
 def tree_regressor(
     x: Value,
     *,
-    n_targets: int,
+    n_targets: Count,
     aggregate_function: Aggregate = "SUM",
     post_transform: Transform = "NONE",
     **lists: Any,
@@ -124,10 +117,8 @@ def tree_classifier(
     **lists: Any,
 ) -> list[Value]:
     columns, labels = _Columns(lists), scores.labels_of(classlabels_int64s, classlabels_strings)
-    (trees, votes, leaves), base = (
-        _by_identifiers(columns, "class"),
-        columns.take("base_values", FLOAT64),
-    )
+    trees, votes, leaves = _by_identifiers(columns, "class")
+    base = columns.take("base_values", FLOAT64)
     columns.finish()
     classes = len(classlabels_strings or classlabels_int64s or ())
     if classes == 2 and len(set(votes.targets.tolist())) == 1:  # The trees score the second class.
@@ -148,7 +139,7 @@ def tree_classifier(
 def tree_ensemble(
     x: Value,
     *,
-    n_targets: int,
+    n_targets: Count,
     aggregate_function: Literal[0, 1, 2, 3] = 1,
     post_transform: Literal[0, 1, 2, 3, 4] = 0,
     **lists: Any,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from castiron import ir
 from castiron.base.errors import ModelError, OperandError
 from castiron.base.limits import MAX_DIM
-from castiron.frontends.lowering import Ints, Sizes, with_attributes
+from castiron.frontends.lowering import Count, Ints, Sizes, with_attributes
 from castiron.frontends.onnx.registry import Site, lowers
 from castiron.ir import Value, dims
 from castiron.ops import convolution, dequantised, indexing, pooling, reduction, sampling
@@ -23,7 +23,6 @@ def _geometry(
     dilations: list[int] | None = None,
     pads: list[int] | None = None,
     auto_pad: AutoPad = "NOTSET",
-    ceil_mode: bool = False,
 ) -> Windows:
     count = len(kernel_shape)
 
@@ -32,7 +31,10 @@ def _geometry(
     ) -> tuple[int, ...]:
         numbers = numbers or [max(least, 0)] * length
         if not length or len(numbers) != length or not all(least <= n <= MAX_DIM for n in numbers):
-            raise ModelError(f"{name!r} cannot be {numbers} for a kernel of rank {count}")
+            wanted = f"{length} numbers" + (f" of at least {least}" if least > 0 else "")
+            raise ModelError(
+                f"{name!r} cannot be {numbers}: a kernel of rank {count} needs {wanted}"
+            )
         return tuple(numbers)
 
     edges = checked("pads", None if auto_pad == "VALID" else pads, 2 * count, -MAX_DIM)
@@ -41,26 +43,33 @@ def _geometry(
         checked("strides", strides, count, 1),
         checked("dilations", dilations, count, 1),
         tuple(zip(edges[:count], edges[count:], strict=True)),
-        overhang=ceil_mode and auto_pad != "VALID",
     )
     if auto_pad.startswith("SAME"):
         return replace(windows, padding="more_after" if auto_pad == "SAME_UPPER" else "more_before")
     return windows
 
 
-def convolution_windows(
-    x: Value, weights: Value, groups: int, attributes: Mapping[str, Any]
-) -> Windows:
-    convolution.check_operands(x, weights, groups)
-    for size, stated in zip(weights.shape[2:], attributes.get("kernel_shape") or (), strict=False):
+def _filter_geometry(weights: Value, *, kernel_shape: Ints = (), **attributes: Any) -> Windows:
+    for size, stated in zip(weights.shape[2:], kernel_shape, strict=False):
         ir.require_equal(size, stated, "the weights have {} taps, but 'kernel_shape' says {}")
     taps = ir.static(weights.shape[2:], "the size of a filter")
     return with_attributes(_geometry, {**attributes, "kernel_shape": list(taps)})
 
 
+def _pooling_geometry(*, ceil_mode: bool = False, **attributes: Any) -> Windows:
+    windows = with_attributes(_geometry, attributes)
+    return replace(windows, overhang=ceil_mode and attributes.get("auto_pad") != "VALID")
+
+
+def convolution_windows(x: Value, weights: Value, attributes: Mapping[str, Any]) -> Windows:
+    convolution.check_ranks(x, weights)
+    return with_attributes(_filter_geometry, attributes, weights)
+
+
 def pooling_windows(x: Value, attributes: Mapping[str, Any]) -> Windows:
     """The batch axis may be missing, as in some of PyTorch's exports."""
-    windows = with_attributes(_geometry, attributes)
+    ir.require_kind(x, "fiub")
+    windows = with_attributes(_pooling_geometry, attributes)
     if x.rank - len(windows.taps) not in (1, 2):
         raise OperandError(
             f"a window of rank {len(windows.taps)} does not suit an input of rank {x.rank}"
@@ -70,9 +79,9 @@ def pooling_windows(x: Value, attributes: Mapping[str, Any]) -> Windows:
 
 @lowers("Conv")
 def conv(
-    x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any
+    x: Value, weights: Value, bias: Value | None = None, *, group: Count = 1, **geometry: Any
 ) -> Value:
-    windows = convolution_windows(x, weights, group, geometry)
+    windows = convolution_windows(x, weights, geometry)
     return convolution.add_bias(dequantised.convolve(x, weights, windows, group), bias)
 
 
@@ -82,12 +91,12 @@ def conv_transpose(
     weights: Value,
     bias: Value | None = None,
     *,
-    group: int = 1,
+    group: Count = 1,
     output_padding: Ints = (),
     output_shape: Ints = (),
     **geometry: Any,
 ) -> Value:
-    windows, count = convolution_windows(x, weights, group, geometry), x.rank - 2
+    windows, count = convolution_windows(x, weights, geometry), x.rank - 2
     if len(output_padding) not in (0, count) or len(output_shape) not in (0, count, x.rank):
         raise ModelError(f"'output_padding' and 'output_shape' must have {count} entries")
     wanted = output_shape[-count:] or None
@@ -105,11 +114,11 @@ def deform_conv(
     bias: Value | None = None,
     mask: Value | None = None,
     *,
-    group: int = 1,
-    offset_group: int = 1,
+    group: Count = 1,
+    offset_group: Count = 1,
     **geometry: Any,
 ) -> Value:
-    windows = convolution_windows(x, weights, min(group, offset_group), geometry)
+    windows = convolution_windows(x, weights, geometry)
     return convolution.add_bias(
         sampling.convolve_deformed(x, weights, offsets, mask, windows, group, offset_group), bias
     )
@@ -162,8 +171,14 @@ def average_pool(x: Value, *, count_include_pad: bool = False, **geometry: Any) 
     return pooling.average_pool(x, pooling_windows(x, geometry), count_padding=count_include_pad)
 
 
+def _check_order(p: float) -> None:
+    if not p > 0:
+        raise ModelError(f"the attribute 'p' must be positive, not {p}")
+
+
 @lowers("LpPool")
 def lp_pool(x: Value, *, p: float = 2, **geometry: Any) -> Value:
+    _check_order(p)
     sums = pooling.sum_pool(ir.elementwise("pow", ir.absolute(x), p), pooling_windows(x, geometry))
     return ir.elementwise("pow", sums, 1 / ir.scalar(p, x.dtype))
 
@@ -180,6 +195,5 @@ def global_max_pool(x: Value) -> Value:
 
 @lowers("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: float = 2) -> Value:
-    if p <= 0:
-        raise ModelError(f"'p' cannot be {p}")
+    _check_order(p)
     return reduction.norm(x, range(2, x.rank), p)
