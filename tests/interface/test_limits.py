@@ -128,6 +128,18 @@ def test_folding_leaves_what_is_too_large_to_the_run():
     assert_refused(model, castiron.RunError, "out of memory")
 
 
+def test_many_modest_folds_do_not_add_up():
+    doubled = " ".join(f"t{n + 1} = Concat<axis = 0>(t{n}, t{n})" for n in range(22))
+    negated = " ".join(f"t{n + 1} = Neg(t{n})" for n in range(22, 122))
+    total = "y = ReduceMax<keepdims = 0>(t122)"
+    model = parse(f"() => (y) {{ {doubled} {negated} {total} }}", t0=np.float32([1, 2]))
+
+    def attempt():
+        assert castiron.compile(model, cache=False).run({}) == {"y": 2}
+
+    under_a_cap(attempt)
+
+
 def test_at_the_limit_of_nesting():
     assert castiron.compile(parse(nested_branches(16))).run({"x": 2.0, "c": True}) == {"y16": -2}
 

@@ -14,6 +14,12 @@ MAX_NESTING = 16
 MAX_BRANCH_COPIES = 20_000
 """How many nodes may be compiled twice because the branches of an If differ in rank."""
 
+MAX_FOLDED = 2**26
+"""The elements of large constants that an import may compute in all. The run does the rest."""
+
+FOLDED_PER_WEIGHT = 64
+"""How many more it may compute for each element of the model's own constants."""
+
 MAX_THREADS = 256
 
 MAX_NODES = 1_000_000

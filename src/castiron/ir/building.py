@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from castiron.base.artifact import Blame
 from castiron.base.dtypes import BOOL, INT64, Array, DType, is_integer, kind_of, name_of
 from castiron.base.errors import ModelError, OperandError
-from castiron.base.limits import MAX_ELEMENTS, MAX_RANK
+from castiron.base.limits import FOLDED_PER_WEIGHT, MAX_ELEMENTS, MAX_RANK
 from castiron.base.strings import StringTable
 from castiron.ir import dims, folding
 from castiron.ir.dims import Dim, Expr, Shape, Symbol
@@ -38,7 +38,9 @@ class Scope:
 
 
 class Builder:
-    def __init__(self, region: Region, *, speculate: bool = False) -> None:
+    def __init__(
+        self, region: Region, *, speculate: bool = False, foldable: float = math.inf
+    ) -> None:
         self.scope = Scope(region)
         self.source = ""
         self.speculate = speculate
@@ -47,6 +49,8 @@ class Builder:
         self.definitions: dict[Symbol, Node] = {}
         self.loop_guesses: dict[Hashable, Any] | None = None
         """What `ir.loop` has found out about the loops within the outermost one being built."""
+        self._foldable = foldable
+        """The elements that folding may still make. Modest steps can add up to any amount."""
         self._constants: dict[Hashable, Value] = {}
 
     @contextmanager
@@ -85,14 +89,19 @@ class Builder:
             op, inputs = op.map_dims(self.known), tuple(map(self.refine, inputs))
         (result,) = op.infer(*(operand.type for operand in inputs))
         _check_limits(result)
-        if (data := folding.fold_data(op, inputs, result)) is not None:
-            return self.constant(data)
+        if (data := folding.fold_data(op, inputs, result, self._foldable)) is not None:
+            self._foldable -= data.size
+            return self._constant(np.asarray(data))
         if spelled := folding.fold_dims(op, inputs, result):
             return self.emit(spelled)
         return self.once((op, inputs), lambda: self.append(op, *inputs).outputs[0])
 
     def constant(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         array = _as_array(data, dtype)
+        self._foldable += FOLDED_PER_WEIGHT * array.size
+        return self._constant(array)
+
+    def _constant(self, array: Array) -> Value:
         if array.dtype.kind in "OU":
             array = self.strings.encode(array.astype(object))
         value = Value(TensorType(array.dtype, array.shape), data=array)

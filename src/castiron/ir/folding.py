@@ -48,12 +48,19 @@ def known_dims(value: Value) -> Array | None:
     return np.array([int(element) for element in data.flat], object).reshape(shape)
 
 
-def fold_data(op: Primitive, operands: Sequence[Value], result: TensorType) -> Array | None:
-    """The result, if the operands are constant and it is not much larger than they are."""
+def fold_data(
+    op: Primitive, operands: Sequence[Value], result: TensorType, most: float
+) -> Array | None:
+    """The result, if the operands are constant and it is not much larger than they are.
+
+    Unless it is small, it must also have no more than `most` elements.
+    """
     shape = dims.static(result.shape)
     if shape is not None and 0 in shape:
         return np.empty(shape, result.dtype)
     if shape is None or isinstance(op, Broadcast) or op.dims():
+        return None
+    if math.prod(shape) > max(most, _SMALL):
         return None
     arrays = [data for data in map(known_data, operands) if data is not None]
     if len(arrays) < len(operands):

@@ -10,6 +10,7 @@ from castiron import ir
 from castiron.base.artifact import Interface, Placeholder, Question, Signature, Unknown, Variant
 from castiron.base.dtypes import FLOAT32, UNKNOWN, kind_of, name_of
 from castiron.base.errors import InputError, ModelError, OperandError, listed
+from castiron.base.limits import MAX_FOLDED
 from castiron.base.source import INIT, Caffe2Source
 from castiron.frontends.caffe2.importer import Importer, read
 from castiron.frontends.caffe2.nets import CONTROL, Net, NetFile, Operator, read_net
@@ -102,7 +103,7 @@ class Caffe2Model:
     def build(self) -> tuple[Region, Interface] | Question:
         self.survey.require_support()
         region = Region()
-        builder = ir.Builder(region, speculate=self._variant.speculate)
+        builder = ir.Builder(region, speculate=self._variant.speculate, foldable=MAX_FOLDED)
         try:
             fed = self._fed()
             with builder.inside(builder.scope):

@@ -9,6 +9,7 @@ from castiron import ir
 from castiron.base.artifact import Container, Interface, Placeholder, Question, Signature, Variant
 from castiron.base.dtypes import UNKNOWN, DType, as_shown, name_of
 from castiron.base.errors import InputError, ModelError
+from castiron.base.limits import MAX_FOLDED
 from castiron.base.source import SingleSource
 from castiron.frontends.files import GET_IT_AGAIN, text_of
 from castiron.frontends.interface import Inputs, UnknownsError, check_declared, expose, pinned
@@ -43,7 +44,7 @@ class OnnxModel:
     def build(self) -> tuple[Region, Interface] | Question:
         self.survey.require_support()
         importer, region = Importer(self._functions, TensorReader(self._source)), Region()
-        builder = ir.Builder(region, speculate=self._variant.speculate)
+        builder = ir.Builder(region, speculate=self._variant.speculate, foldable=MAX_FOLDED)
         try:
             with builder.inside(builder.scope):
                 frame = Frame(self._graph, self.opsets)
