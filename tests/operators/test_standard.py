@@ -198,3 +198,14 @@ def test_tf_idf_skips_no_further_than_its_input(width):
     (expected,) = by_onnxruntime(model_of(body(width), feed), feed)
     for dynamic in (False, True):
         assert_same(run(body(2**40), feed, dynamic=dynamic), expected)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_hardmax_of_any_length(rows):
+    check("y = Hardmax<axis = 0>(x)", {"x": R.normal((rows, 3))})
+
+
+def test_a_large_odd_exponent_keeps_the_sign():
+    x, exponents = np.float32([-2, -1, -1, 1]), np.array([3, 2**24 + 1, 2**24 + 2, 2**24 + 1])
+    check("y = Pow(x, e)", {"x": x, "e": exponents})
+    check("y = Pow(x, e)", {"x": x}, e=exponents)

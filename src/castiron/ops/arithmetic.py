@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from castiron import ir
-from castiron.base.dtypes import FLOAT64, INT64, bits_of, is_float, is_integer
+from castiron.base.dtypes import FLOAT64, INT64, DType, bits_of, is_float, is_integer, value_range
 from castiron.ir import Value, dims
 
 _BITS_OF_EXPONENT = 6  # Any base but 0 and ±1 overflows 64 bits beyond that.
@@ -50,10 +52,23 @@ def copy_sign(size: Value, sign: Value) -> Value:
     return ir.bitcast(ir.bitcast(ir.absolute(size), bits) | top, size.dtype)
 
 
+def _is_exact_in(integers: Value, dtype: DType) -> bool:
+    data = ir.known_data(integers)
+    if data is None:
+        low, high = value_range(integers.dtype)
+    else:
+        low, high = int(data.min(initial=0)), int(data.max(initial=0))
+    return max(-low, high) <= 2 << np.finfo(dtype).nmant
+
+
 def power(base: Value, exponent: Value) -> Value:
     """The result has the dtype of `base`."""
     if is_float(base.dtype):
-        return ir.elementwise("pow", base, ir.cast(exponent, base.dtype))
+        result = ir.elementwise("pow", base, ir.cast(exponent, base.dtype))
+        if not is_integer(exponent.dtype) or _is_exact_in(exponent, base.dtype):
+            return result
+        # Rounding makes a large odd exponent even, which loses the sign of a negative base.
+        return ir.where(ir.equal(exponent & 1, 0), result, copy_sign(result, base))
     if is_float(exponent.dtype):
         return ir.cast(power(ir.cast(base, FLOAT64), exponent), base.dtype)
     # By repeated squaring. Past the most steps, and below 0, only the exponent's parity matters.

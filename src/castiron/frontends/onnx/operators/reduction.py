@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from castiron import ir
 from castiron.frontends.lowering import Ints
 from castiron.frontends.onnx.registry import Site, lowers
-from castiron.ir import Value
+from castiron.ir import Value, dims
 from castiron.ops import reduction, shapes
 from castiron.ops.reduction import Reducer
 
@@ -13,11 +13,15 @@ from castiron.ops.reduction import Reducer
 def _hardmax(x: Value, axes: Sequence[int]) -> Value:
     axis = axes[0]
     rows = shapes.merge_axes(x, axis, axes[-1])
-    best = ir.equal(
-        shapes.positions(rows.shape[axis], axis, rows.rank),
-        reduction.position_of("max", rows, axis),
-    )
-    return ir.reshape(ir.cast(best, x.dtype), x.shape)
+    size = rows.shape[axis]
+
+    def marked() -> list[Value]:
+        places = shapes.positions(size, axis, rows.rank)
+        best = ir.equal(places, reduction.position_of("max", rows, axis))
+        return [ir.reshape(ir.cast(best, x.dtype), x.shape)]
+
+    # An empty axis has no maximum, and needs none.
+    return ir.either(ir.known(dims.is_zero(size)), lambda: [x], marked)[0]
 
 
 _NORMALISERS = {

@@ -14,6 +14,8 @@ from castiron.frontends.onnx.registry import moves
 from castiron.ir import Dim, Value, dims
 from castiron.ops import lookup, shapes
 
+_MOST_UNROLLED_SKIPS = 8  # Each is a copy of the search, which is a little faster than a loop.
+
 
 def _require_strings(*values: Value) -> None:
     for value in values:
@@ -138,7 +140,9 @@ def _add_matches(counts: Value, rows: Value, grams: Array, columns: list[int], s
         ones = ir.full(hits.shape, 1, FLOAT32)
         return ir.Step([ir.scatter(carried[0], ones, (0, None), hits, combiner="add")])
 
-    if not skips:
-        return with_skip(0, [counts]).carried[0]
-    (counts,), _ = ir.loop(dims.minimum(skips + 1, rows.shape[1]), [counts], with_skip)
+    if skips > _MOST_UNROLLED_SKIPS:
+        (counts,), _ = ir.loop(dims.minimum(skips + 1, rows.shape[1]), [counts], with_skip)
+        return counts
+    for skip in range(skips + 1):
+        (counts,) = with_skip(skip, [counts]).carried
     return counts
