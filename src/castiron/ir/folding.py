@@ -48,12 +48,19 @@ def known_dims(value: Value) -> Array | None:
     return np.array([int(element) for element in data.flat], object).reshape(shape)
 
 
-def fold_data(op: Primitive, operands: Sequence[Value], result: TensorType) -> Array | None:
-    """The result, if the operands are constant and it is not much larger than they are."""
+def fold_data(
+    op: Primitive, operands: Sequence[Value], result: TensorType, most: float
+) -> Array | None:
+    """The result, if the operands are constant and it is not much larger than they are.
+
+    Unless it is small, it must also have no more than `most` elements.
+    """
     shape = dims.static(result.shape)
     if shape is not None and 0 in shape:
         return np.empty(shape, result.dtype)
     if shape is None or isinstance(op, Broadcast) or op.dims():
+        return None
+    if math.prod(shape) > max(most, _SMALL):
         return None
     arrays = [data for data in map(known_data, operands) if data is not None]
     if len(arrays) < len(operands):
@@ -90,9 +97,8 @@ def fold_dims(op: Primitive, operands: Sequence[Value], result: TensorType) -> F
 def _compute_dims(op: Primitive, arrays: list[Array], dtype: DType) -> list[Dim | None]:
     if op.moves_only:
         moved = np.asarray(op.evaluate(*arrays), object).flat
-        return [
-            int(dim) if isinstance(dim, np.integer) else dim for dim in moved
-        ]  # Pad makes them.
+        # Padding brings in NumPy's integers, which the algebra does not take.
+        return [int(dim) if isinstance(dim, np.integer) else dim for dim in moved]
     match op:
         case Cast():
             return [1 - dims.is_zero(dim) if dtype == BOOL else dim for dim in arrays[0].flat]

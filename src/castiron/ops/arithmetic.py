@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from castiron import ir
-from castiron.base.dtypes import FLOAT64, INT64, bits_of, is_float, is_integer
+from castiron.base.dtypes import FLOAT64, INT64, DType, bits_of, is_float, is_integer, value_range
 from castiron.ir import Value, dims
 
 _BITS_OF_EXPONENT = 6  # Any base but 0 and ±1 overflows 64 bits beyond that.
@@ -21,9 +23,8 @@ def require_all(flags: Value, problem: str) -> None:
 def _check_divisor(dividend: Value, divisor: Value) -> None:
     if is_integer(divisor.dtype):
         fine = ir.reduce("min", ~ir.equal(divisor, 0), range(divisor.rank), keepdims=False)
-        ir.require(
-            dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size)), "integer division by zero"
-        )
+        harmless = dims.any_of(ir.to_dim(fine), dims.is_zero(dividend.size))
+        ir.require(harmless, "integer division by zero")
 
 
 def divide(a: Value, b: Value) -> Value:
@@ -51,12 +52,26 @@ def copy_sign(size: Value, sign: Value) -> Value:
     return ir.bitcast(ir.bitcast(ir.absolute(size), bits) | top, size.dtype)
 
 
+def _is_exact_in(integers: Value, dtype: DType) -> bool:
+    data = ir.known_data(integers)
+    if data is None:
+        low, high = value_range(integers.dtype)
+    else:
+        low, high = int(data.min(initial=0)), int(data.max(initial=0))
+    return max(-low, high) <= 2 << np.finfo(dtype).nmant
+
+
 def power(base: Value, exponent: Value) -> Value:
     """The result has the dtype of `base`."""
     if is_float(base.dtype):
-        return ir.elementwise("pow", base, ir.cast(exponent, base.dtype))
+        result = ir.elementwise("pow", base, ir.cast(exponent, base.dtype))
+        if not is_integer(exponent.dtype) or _is_exact_in(exponent, base.dtype):
+            return result
+        # Rounding makes a large odd exponent even, which loses the sign of a negative base.
+        return ir.where(ir.equal(exponent & 1, 0), result, copy_sign(result, base))
     if is_float(exponent.dtype):
         return ir.cast(power(ir.cast(base, FLOAT64), exponent), base.dtype)
+    # By repeated squaring. Past the most steps, and below 0, only the exponent's parity matters.
     count = ir.cast(exponent, INT64)
     most = 2**_BITS_OF_EXPONENT - 2
     steps = ir.where((count < 0) | (count > most), most + (count & 1), count)
@@ -77,7 +92,7 @@ def nearest_even(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    half = ir.tanh(x * 0.5)
+    half = ir.tanh(x * 0.5)  # Near 0, exp(x) - 1 would cancel nearly all its digits.
     return ir.where(ir.absolute(x) < 0.5, 2 * half / (1 - half), ir.exp(x) - 1)
 
 
