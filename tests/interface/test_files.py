@@ -64,6 +64,9 @@ def test_missing_external_data(tmp_path):
     path.with_name("data.bin").unlink()
     with pytest.raises(ModelError, match=r"\(Add\): .*external data .*data\.bin: No such file"):
         check(path)
+    path.with_name("data.bin").symlink_to("data.bin")
+    with pytest.raises(ModelError, match="symbolic links; keep it beside the model"):
+        check(path)
 
 
 @pytest.mark.parametrize("entries", [{}, {"length": None}])
@@ -89,7 +92,7 @@ def test_external_data_outside_the_folder(tmp_path, how):
         "linked folder": "folder/other.bin",
     }
     set_entries(path, location=locations[how])
-    with pytest.raises(ModelError, match=r"\(Add\): .* is outside the model's folder"):
+    with pytest.raises(ModelError, match=r"\(Add\): .* is outside the model's folder; copy it"):
         check(path)
 
 
@@ -166,7 +169,7 @@ def test_odd_names():
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(ModelError, match=r"cannot read .*absent\.onnx: No such file"):
+    with pytest.raises(ModelError, match=r"cannot read .*absent\.onnx: No such.*; check the path"):
         castiron.compile(tmp_path / "absent.onnx")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import castiron
 from castiron.ops import gguf
 from support import (
     Random,
@@ -209,3 +210,8 @@ def test_a_large_odd_exponent_keeps_the_sign():
     x, exponents = np.float32([-2, -1, -1, 1]), np.array([3, 2**24 + 1, 2**24 + 2, 2**24 + 1])
     check("y = Pow(x, e)", {"x": x, "e": exponents})
     check("y = Pow(x, e)", {"x": x}, e=exponents)
+
+
+def test_only_numbers_can_be_codes():
+    with pytest.raises(castiron.ModelError, match="cannot quantise to bool"):
+        run("y = QuantizeLinear(x, s, z)", {"x": R.normal(3)}, s=np.float32(1), z=False)

@@ -78,7 +78,10 @@ class FileSource:
         homes = (_resolved(self.path.parent), _resolved(self.path).parent)
         plain = "\0" not in location and not PurePath(location).is_absolute()
         if not (plain and any(map(_resolved(path).is_relative_to, homes))):
-            raise ModelError(f"the external data {location!r} is outside the model's folder")
+            raise ModelError(
+                f"the external data {location!r} is outside the model's folder; "
+                "copy it there, and name it by a relative path"
+            )
         return path
 
     @contextmanager
@@ -95,8 +98,9 @@ class FileSource:
                 yield file
         except OSError as error:
             what = "" if location == MAIN else "the model's external data "
+            hint = "check the path" if location == MAIN else "keep it beside the model"
             raise ModelError(
-                f"cannot read {what}{error.filename or path}: {error.strerror}"
+                f"cannot read {what}{error.filename or path}: {error.strerror}; {hint}"
             ) from None
 
 

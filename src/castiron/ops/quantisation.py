@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from castiron import ir
-from castiron.base.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from castiron.base.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, name_of
 from castiron.base.errors import OperandError
 from castiron.ir import Value, dims
 from castiron.ops import linear, shapes
@@ -44,6 +44,8 @@ def dequantise(x: Value, scale: Value, zero: Value | None) -> Value:
 
 def round_to(steps: Value, zero: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
     """A real number of steps from the zero point, as `dtype`."""
+    if "int" not in dtype.name and not is_floating(dtype):
+        raise OperandError(f"cannot quantise to {name_of(dtype)}")
     if is_floating(dtype):
         shifts = zero is not None and ir.uniform_value(widen(zero)) != 0
         steps = steps + convert(zero, steps.dtype) if zero and shifts else steps
@@ -104,7 +106,7 @@ def real_matmul(
 
 def unpack(packed: Value, bits: int) -> Value:
     """The fields of each byte along the last axis, lowest first."""
-    ir.require_one_dtype(packed, ir.scalar(0, UINT8))
+    ir.require_dtype(packed, UINT8, "the packed codes")
     if bits == 8:
         return packed
     shifts = ir.constant(range(0, 8, bits), UINT8)

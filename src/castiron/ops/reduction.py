@@ -6,7 +6,6 @@ from functools import partial
 
 from castiron import ir
 from castiron.base.dtypes import INT64, is_float
-from castiron.base.errors import ModelError
 from castiron.ir import Value, dims
 from castiron.ops import arithmetic
 from castiron.ops.casting import is_nan
@@ -135,8 +134,6 @@ def normalise_with(
 
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
     ir.resolve_axis(1, x.rank)
-    if size < 1:
-        raise ModelError(f"'size' cannot be {size}")
     padded = ir.pad(x * x, {1: ((size - 1) // 2, size // 2)})
     sums = ir.reduce("add", ir.window(padded, [1], [size], [1], [1]), [-1], keepdims=False)
     return x * arithmetic.power(sums * (alpha / size) + bias, ir.scalar(-beta, x.dtype))

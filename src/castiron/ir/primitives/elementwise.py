@@ -38,7 +38,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _divide_dims(a: Dim, b: Dim) -> Dim | None:
     if dims.lower_bound(b) < 0:
         return None
-    return dims.select(dims.less(a, 0), -dims.floordiv(-a, b), dims.floordiv(a, b))
+    return dims.truncdiv(a, b)
 
 
 def _remainder_dims(a: Dim, b: Dim) -> Dim | None:
