@@ -27,11 +27,9 @@ def compare(model, feed, threads, rounds):
     A process for each of so many cases would take too long. Instead, ONNX Runtime's session is
     dropped after each turn, which stops its threads spinning.
     """
-    ours, best, results = (
-        partial(castiron.compile(model, threads=threads, cache=False).run, feed),
-        [np.inf] * 2,
-        [None] * 2,
-    )
+    ours = partial(castiron.compile(model, threads=threads, cache=False).run, feed)
+    best = [np.inf] * 2
+    results = [None] * 2
     for _, turn in itertools.product(range(rounds), range(2)):
         time.sleep(_PAUSE)
         run = ENGINES["onnxruntime"](model, feed, threads) if turn else ours

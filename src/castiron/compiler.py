@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from castiron.base.artifact import Artifact, Interface, Question, Variant
 from castiron.base.cpu import Cpu
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 from castiron.base.source import Source
 from castiron.codegen import Target
 from castiron.codegen.support import support_code
@@ -76,6 +76,8 @@ def compiling() -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise ModelError("there is not enough memory to compile the model") from None
+        raise ModelError(
+            "there is not enough memory to compile the model", cause=Cause.OUT_OF_MEMORY
+        ) from None
     finally:
         sys.setrecursionlimit(limit)

@@ -101,10 +101,8 @@ def pytest_generate_tests(metafunc):
 def test_node(name, variant):
     case = node_cases()[name]
     for inputs, outputs in case.data_sets:
-        model, inputs = (
-            onnx.ModelProto.FromString(case.model.SerializeToString()),
-            as_value(list(inputs)),
-        )
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        inputs = as_value(list(inputs))
         inputs = variant(model, inputs) if variant else inputs
         found = castiron.backend.run_model(model, inputs, cache=False)
         for ours, expected in zip(found, as_value(list(outputs)), strict=True):

@@ -21,10 +21,8 @@ TRIALS = {"graphs": differential.trial, "damage": damage.trial}
 @click.option("--count", type=int, default=1000)
 def main(kind, first, count):
     differential.warm_up()
-    trial, seeds = (
-        partial(TRIALS[kind], folder=Path(tempfile.mkdtemp())),
-        range(first, first + count),
-    )
+    trial = partial(TRIALS[kind], folder=Path(tempfile.mkdtemp()))
+    seeds = range(first, first + count)
     failures = skipped = 0
     with ProcessPoolExecutor(os.cpu_count(), get_context("fork")) as pool:
         for seed, fault in zip(seeds, pool.map(trial, seeds, chunksize=4), strict=True):

@@ -35,10 +35,8 @@ def total(path, **options):
 
 def test_a_new_process_runs_without_the_compiler(tmp_path):
     total(path := save(tmp_path, 2))
-    command, environment = (
-        [sys.executable, "-c", WARM_START, path],
-        os.environ | {"CASTIRON_NO_COMPILE": "1"},
-    )
+    command = [sys.executable, "-c", WARM_START, path]
+    environment = os.environ | {"CASTIRON_NO_COMPILE": "1"}
     assert subprocess.check_output(command, env=environment, text=True).split() == ["2000.0", "[]"]
 
 

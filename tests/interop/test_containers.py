@@ -57,10 +57,8 @@ def test_another_user_at_another_path_with_nothing_writable(tmp_path, private_ca
 
 
 def test_the_best_code_that_the_cpu_can_run_is_taken(tmp_path, monkeypatch, caplog):
-    text, better = (
-        "(float[n] x) => (y) { y = Neg(x) }",
-        "x86-64-v2" if FOREIGN != "znver4" else GENERIC,
-    )
+    text = "(float[n] x) => (y) { y = Neg(x) }"
+    better = "x86-64-v2" if FOREIGN != "znver4" else GENERIC
     model = fill(tmp_path, text, "--cpu", FOREIGN)
     with monkeypatch.context() as production:
         production.setenv("CASTIRON_NO_COMPILE", "1")

@@ -97,6 +97,7 @@ def test_a_python_program_can_be_the_host(folder):
     [
         ("(float[2] a, float[3] b) => (y) { y = Add(a, b) }", Status.MISMATCHING_SHAPE),
         ("(float[2] a, int32[2] b) => (y) { y = Add(a, b) }", Status.MISMATCHING_DATATYPE),
+        ("(float[2] dtype, float[3] b) => (y) { y = Add(dtype, b) }", Status.MISMATCHING_SHAPE),
         ("(int32[2] x) => (y) { y = Sin(x) }", Status.UNSUPPORTED_DATATYPE),
         ("(complex128[2] x) => (y) { y = Identity(x) }", Status.UNSUPPORTED_DATATYPE),
         ('(float[2] x) => (y) { y = Gelu<approximate="x">(x) }', Status.UNSUPPORTED_ATTRIBUTE),

@@ -143,10 +143,8 @@ def test_attention_with_rounded_scores(each_target, depth):
         with np.errstate(invalid="ignore"):
             scores = np.einsum("bhid,bhjd->bhij", q, k, dtype="f8") / depth**0.5
             weights = np.exp(scores - scores.max(-1, keepdims=True))
-        expected, found = (
-            weights / weights.sum(-1, keepdims=True) @ v,
-            fast.run({"q": q, "k": k, "v": v})["y"],
-        )
+        expected = weights / weights.sum(-1, keepdims=True) @ v
+        found = fast.run({"q": q, "k": k, "v": v})["y"]
         assert (np.isnan(found) == np.isnan(expected)).all()
         assert_close_to_float64(np.nan_to_num(found), np.nan_to_num(expected), LIMITS["fast"])
 

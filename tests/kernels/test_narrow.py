@@ -50,10 +50,8 @@ def test_matmul_integer(left, right, reach, symmetric, depth, columns):
 def test_conv_integer(left, right, channels, filters, groups):
     random = Random(channels)
     x, zero = bytes_of(random, (2, channels, 9, 11), left), np.array(100, left)
-    w, weights_zero = (
-        bytes_of(random, (filters, channels // groups, 3, 3), right),
-        np.array(right == "uint8", right),
-    )
+    w = bytes_of(random, (filters, channels // groups, 3, 3), right)
+    weights_zero = np.array(right == "uint8", right)
     body = f"y = ConvInteger<pads = [1, 0, 1, 2], strides = [1, 2], group = {groups}>(x, w, z, wz)"
     exact = convolve(
         x.astype(int) - zero,

@@ -108,10 +108,8 @@ def test_winograd(channels, filters, taps, sizes, dilations):
 @pytest.mark.parametrize("taps", [[3, 3], [7]])
 def test_one_infinity_reaches_only_the_outputs_that_see_it(taps):
     random, ones = Random(), [1] * len(taps)
-    x, w = (
-        random.normal((1, 128, *([24, 24] if taps[1:] else [600]))),
-        random.normal((64, 128, *taps)),
-    )
+    x = random.normal((1, 128, *([24, 24] if taps[1:] else [600])))
+    w = random.normal((64, 128, *taps))
     x[(0, 3, *[9] * len(taps))] = np.inf
     model = model_of("y = Conv(x, w)", {"x": x}, w=w)
     assert "winograd" in kernels_of(model, {"x": x})

@@ -10,7 +10,7 @@ import numpy as np
 
 from castiron.base.artifact import Artifact, Question, Variant
 from castiron.base.cpu import Cpu, host_can_run
-from castiron.base.errors import Error, ModelError
+from castiron.base.errors import Cause, Error, ModelError
 from castiron.base.source import INIT, MAIN, Caffe2Source, Source, in_memory
 from castiron.runtime import cache
 
@@ -109,7 +109,8 @@ class Artifacts:
         """The result, and whether the cache now has it. `reason` is why it did not."""
         if not _may_compile():
             raise ModelError(
-                f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}"
+                f"CASTIRON_NO_COMPILE forbids compiling {self.source.name}, but {reason}",
+                cause=Cause.COMPILING_FORBIDDEN,
             )
         from castiron.compiler import compile_variant
 

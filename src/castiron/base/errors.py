@@ -1,6 +1,7 @@
 """The exceptions that users see."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 _MOST_LISTED = 20
 
@@ -9,10 +10,24 @@ class Error(Exception):
     """Base of everything that castiron raises for a bad model, a bad input or a failed run."""
 
 
+class Cause(Enum):
+    """Why a model is refused, for interfaces that answer with a code and not a sentence."""
+
+    UNSUPPORTED_OPERATOR = auto()
+    UNSUPPORTED_OPSET = auto()
+    UNSUPPORTED_ATTRIBUTE = auto()
+    UNSUPPORTED_DTYPE = auto()
+    MISMATCHED_DTYPES = auto()
+    OUT_OF_MEMORY = auto()
+    COMPILING_FORBIDDEN = auto()
+
+
 class ModelError(Error):
     """The model cannot be read or compiled."""
 
-    place = ""
+    def __init__(self, *arguments: object, cause: Cause | None = None) -> None:
+        super().__init__(*arguments)
+        self.cause, self.place = cause, ""
 
     def locate(self, place: str, operands: str) -> None:
         """Name the node at fault, unless one nested inside it has been named."""

@@ -21,7 +21,7 @@ import numpy as np
 
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, Array
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 from castiron.ir import Dim, Shape, Value
 from castiron.ops import casting
 from castiron.ops.containers import Item, form_of
@@ -60,6 +60,10 @@ Count: TypeAlias = Annotated[int, _count]
 Tensor: TypeAlias = Annotated[Array, lambda x: expect(x, np.ndarray)]
 
 
+class _UnknownChoiceError(TypeError):
+    """An attribute has a value, such as a mode, that the operator does not know."""
+
+
 def expect(given: Any, annotation: Any) -> Any:
     """`given`, as a parameter with this annotation takes it. A `TypeError` says why it cannot."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
@@ -77,7 +81,9 @@ def expect(given: Any, annotation: Any) -> Any:
     elif origin is Literal:
         fits = isinstance(given, int | float | str)
         if fits and given not in arguments:
-            raise TypeError(f"must be one of {', '.join(map(repr, arguments))}, not {given!r}")
+            raise _UnknownChoiceError(
+                f"must be one of {', '.join(map(repr, arguments))}, not {given!r}"
+            )
     elif origin is list and isinstance(given, list):
         return [expect(element, arguments[0]) for element in given]
     elif annotation in (bool, float) and isinstance(given, int):
@@ -98,7 +104,10 @@ def _kind_of(given: object) -> str:
 def refuse_attributes(names: Iterable[str]) -> None:
     """For those that nothing has taken. To ignore one would be a guess at what it means."""
     for name in names:
-        raise ModelError(f"the attribute {name!r} is not supported; export the model without it")
+        raise ModelError(
+            f"the attribute {name!r} is not supported; export the model without it",
+            cause=Cause.UNSUPPORTED_ATTRIBUTE,
+        )
 
 
 @dataclass(frozen=True)
@@ -184,7 +193,8 @@ def _argument(parameter: inspect.Parameter, given: Any, what: str) -> Any:
     try:
         return expect(given, parameter.annotation)
     except TypeError as error:
-        raise ModelError(f"{what} {error}") from None
+        cause = Cause.UNSUPPORTED_ATTRIBUTE if isinstance(error, _UnknownChoiceError) else None
+        raise ModelError(f"{what} {error}", cause=cause) from None
 
 
 def describe(name: str, item: Item | None) -> str:

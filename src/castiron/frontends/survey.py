@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 
 
 @dataclass
@@ -13,4 +13,7 @@ class Survey:
 
     def require_support(self) -> None:
         if self.unsupported:
-            raise ModelError(f"unsupported operators: {', '.join(sorted(self.unsupported))}")
+            raise ModelError(
+                f"unsupported operators: {', '.join(sorted(self.unsupported))}",
+                cause=Cause.UNSUPPORTED_OPERATOR,
+            )

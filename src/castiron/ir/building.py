@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from castiron.base.artifact import Blame
 from castiron.base.dtypes import BOOL, INT64, Array, DType, is_integer, kind_of, name_of
-from castiron.base.errors import ModelError, OperandError
+from castiron.base.errors import Cause, ModelError, OperandError
 from castiron.base.limits import FOLDED_PER_WEIGHT, MAX_ELEMENTS, MAX_RANK
 from castiron.base.strings import StringTable
 from castiron.ir import dims, folding
@@ -181,11 +181,14 @@ class Builder:
         dtypes = {x.dtype: None for x in operands[first:] if isinstance(x, Value)} or {INT64: None}
         if len(dtypes) > 1:
             raise OperandError(
-                f"the operands must have one dtype, not {' and '.join(map(name_of, dtypes))}"
+                f"the operands must have one dtype, not {' and '.join(map(name_of, dtypes))}",
+                cause=Cause.MISMATCHED_DTYPES,
             )
         (dtype,) = dtypes
         if kind_of(dtype) not in OPERATIONS[operation].kinds:
-            raise OperandError(f"'{operation}' is not defined for {name_of(dtype)}")
+            raise OperandError(
+                f"'{operation}' is not defined for {name_of(dtype)}", cause=Cause.UNSUPPORTED_DTYPE
+            )
         values = [self.scalar(x, dtype if i >= first else BOOL) for i, x in enumerate(operands)]
         if first and values[0].dtype != BOOL:
             raise OperandError(f"the condition must be bool, not {values[0].dtype}")

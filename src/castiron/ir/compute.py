@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from castiron.base.artifact import HostCall, Port
 from castiron.base.dtypes import INT64, DType, kind_of, name_of
-from castiron.base.errors import OperandError
+from castiron.base.errors import Cause, OperandError
 from castiron.ir import dims, folding
 from castiron.ir import primitives as p
 from castiron.ir.building import builder
@@ -95,7 +95,10 @@ def bitcast(x: Value, dtype: DType) -> Value:
 def require_one_dtype(*values: Value) -> None:
     dtypes = dict.fromkeys(name_of(value.dtype) for value in values)
     if len(dtypes) > 1:
-        raise OperandError(f"the operands must have one dtype, not {' and '.join(dtypes)}")
+        raise OperandError(
+            f"the operands must have one dtype, not {' and '.join(dtypes)}",
+            cause=Cause.MISMATCHED_DTYPES,
+        )
 
 
 def require_dtype(x: Value, dtype: DType, what: str) -> None:
@@ -106,7 +109,9 @@ def require_dtype(x: Value, dtype: DType, what: str) -> None:
 def require_kind(x: Value, kinds: str) -> None:
     """`kinds` are NumPy's letters, such as "fiu" for numbers."""
     if kind_of(x.dtype) not in kinds:
-        raise OperandError(f"the operator is not defined for {name_of(x.dtype)}")
+        raise OperandError(
+            f"the operator is not defined for {name_of(x.dtype)}", cause=Cause.UNSUPPORTED_DTYPE
+        )
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

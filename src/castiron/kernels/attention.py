@@ -87,17 +87,13 @@ class _AttentionKernel:
         return self.k.finish("attention", tasks=tasks, cycles=operations // (2 * self.lanes))
 
     def _pack(self, head: Dim) -> None:
-        k, lanes, read, batch = (
-            self.k,
-            self.lanes,
-            self.epilogue.read,
-            delinearize(head, self.batch),
-        )
-        width, square, depth = (
-            self.op.score_tile.width,
-            k.stack(lanes**2, FLOAT32),
-            Axis(k, self.steps, lanes),
-        )
+        k = self.k
+        lanes = self.lanes
+        read = self.epilogue.read
+        batch = delinearize(head, self.batch)
+        width = self.op.score_tile.width
+        square = k.stack(lanes**2, FLOAT32)
+        depth = Axis(k, self.steps, lanes)
         with k.over(self.key_panels * self.op.score_tile.vectors) as group:
             with k.over(lanes) as i:  # The last key is repeated to fill its panel.
                 key = dims.minimum(group * lanes + i, self.count - 1)
@@ -247,10 +243,8 @@ class _RoundingKernel(_AttentionKernel):
         with k.over(dims.ceildiv(rows, some)) as number:
             offsets = (k.vector(range(some)) + number * some) * (self.pitch * FLOAT32.itemsize)
             copies.store(offsets + self.copies.address())
-            table, shape = (
-                self.table + number * some,
-                (dims.minimum(rows - number * some, some), 1, self.depth),
-            )
+            table = self.table + number * some
+            shape = (dims.minimum(rows - number * some, some), 1, self.depth)
             balanced.scale_rows(k, self.op.score_tile, table, shape, self.ones, copies, terms)
             table.store(copies.load(some))
             (sizes + number * some).store(terms.load(some))

@@ -45,11 +45,9 @@ class Depthwise(Tuned):
         x, weights = operands
         *line_taps, row_taps, group, channel_count = weights.shape
         assert isinstance(row_taps, int) and isinstance(group, int)
-        lanes, width, lines = (
-            k.target.lanes(weights.dtype),
-            self.positions[-1],
-            dims.product(line_taps),
-        )
+        lanes = k.target.lanes(weights.dtype)
+        width = self.positions[-1]
+        lines = dims.product(line_taps)
         # Beside the sums and the weights in use: the input, a mask, and without FMA the products.
         room = k.target.vector_registers - (2 if k.target.has_fma else 5)
         longest = max(

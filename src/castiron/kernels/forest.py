@@ -72,10 +72,8 @@ def forest(
             last = (first + group).min(tree_count)
             with k.loop(last, first) as tree, k.loop(rows) as i:
                 number = (tree - first) * rows + i
-                nodes[number], rows_of[number] = (
-                    trees[2 * tree],
-                    (copied + i * row_stride).address(),
-                )
+                nodes[number] = trees[2 * tree]
+                rows_of[number] = (copied + i * row_stride).address()
             walkers = (last - first) * rows
             (nodes + walkers).store(k.constant(0, INT64, _PACK))
             (rows_of + walkers).store(copied.address().splat(_PACK))

@@ -166,10 +166,8 @@ class _ProductKernel:
                 at * step
                 for at, step in zip(delinearize(turn, grid), (tap_step, depth_step), strict=True)
             )
-            taps, depth = (
-                dims.minimum(tap_step, self.taps - tap),
-                dims.minimum(depth_step, self.depth - start),
-            )
+            taps = dims.minimum(tap_step, self.taps - tap)
+            depth = dims.minimum(depth_step, self.depth - start)
             stored = weights + coding.offset(tap * self.depth + start, tile.width)
             following, part = (stored + coding.offset(taps * depth, tile.width)).of(UINT8), stored
             decodes_in_tile = self._decodes_in_tile()

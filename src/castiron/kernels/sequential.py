@@ -43,10 +43,8 @@ def cumulative(
     # Unless the axis is the last, vectors run along the last, and a task has a strip of them.
     columns = Axis(k, others.pop(), k.target.lanes()) if axis != last else Axis(k, 1)
     strip = dims.clamp(columns.steps, 1, _STRIP)
-    grid, totals = (
-        (*others, dims.ceildiv(columns.steps, strip)),
-        k.stack(_STRIP * columns.lanes, x.dtype),
-    )
+    grid = (*others, dims.ceildiv(columns.steps, strip))
+    totals = k.stack(_STRIP * columns.lanes, x.dtype)
     with each_task(k, grid) as (*rest, number):
         first = number * strip
         with k.over(strip) as vector:

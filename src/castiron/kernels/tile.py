@@ -120,11 +120,9 @@ def expand(
 ) -> None:
     def define() -> str:
         own = Function(fn.module)
-        source, steps, destination = (
-            own.pointer_parameter(tile.dtype),
-            own.integer_parameter(),
-            own.pointer_parameter(tile.dtype),
-        )
+        source = own.pointer_parameter(tile.dtype)
+        steps = own.integer_parameter()
+        destination = own.pointer_parameter(tile.dtype)
 
         def store(step: Val, vectors: Sequence[Val]) -> None:
             for j, vector in enumerate(vectors):

@@ -284,10 +284,8 @@ class _WinogradKernel:
         if self.op.pooled:
             self._pool()
         shrink = 1 + self.op.pooled
-        corner, outputs = (
-            (corner[0], *(at // shrink for at in corner[1:])),
-            [n // shrink for n in self.outputs],
-        )
+        corner = (corner[0], *(at // shrink for at in corner[1:]))
+        outputs = [n // shrink for n in self.outputs]
         parts = zip(corner[1:], self.op.positions, outputs, self.op.dilations, strict=True)
         inside = [
             dims.minimum(dims.ceildiv(end // shrink - at, gap), most)

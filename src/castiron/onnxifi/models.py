@@ -1,6 +1,5 @@
 """Takes in a caller's model, and finds the status for what is wrong with it."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from onnx import helper, numpy_helper
 from castiron.api.model import Model, compile
 from castiron.base.artifact import Placeholder, Question, Variant
 from castiron.base.dtypes import Array
-from castiron.base.errors import ModelError, OperandError
+from castiron.base.errors import Cause, ModelError, OperandError
 from castiron.base.source import MAIN, MemorySource
 from castiron.compiler import compiling
 from castiron.frontends.onnx import OnnxModel
@@ -22,22 +21,15 @@ from castiron.runtime.loading import LLVM_LOCK
 
 _DTYPES = frozenset(map(helper.tensor_dtype_to_np_dtype, abi.DATA_TYPES))
 
-# The compiler's errors are sentences, and ONNXIFI wants kinds. The first that matches counts.
-_STATUSES = (
-    (ModelError, r"^unsupported operator", Status.UNSUPPORTED_OPERATOR),
-    (ModelError, r"^the model uses opset", Status.UNSUPPORTED_VERSION),
-    (ModelError, r"^there is not enough memory", Status.NO_SYSTEM_MEMORY),
-    (ModelError, r"^CASTIRON_NO_COMPILE", Status.INTERNAL_ERROR),
-    (ModelError, r"the element type \d+|is not defined for", Status.UNSUPPORTED_DATATYPE),
-    (
-        ModelError,
-        r"the attribute .* is not supported|' must be one of",
-        Status.UNSUPPORTED_ATTRIBUTE,
-    ),
-    (OperandError, r"\bdtype\b", Status.MISMATCHING_DATATYPE),
-    (OperandError, r"", Status.MISMATCHING_SHAPE),
-    (ModelError, r"", Status.INVALID_MODEL),
-)
+_STATUSES = {
+    Cause.UNSUPPORTED_OPERATOR: Status.UNSUPPORTED_OPERATOR,
+    Cause.UNSUPPORTED_OPSET: Status.UNSUPPORTED_VERSION,
+    Cause.UNSUPPORTED_ATTRIBUTE: Status.UNSUPPORTED_ATTRIBUTE,
+    Cause.UNSUPPORTED_DTYPE: Status.UNSUPPORTED_DATATYPE,
+    Cause.MISMATCHED_DTYPES: Status.MISMATCHING_DATATYPE,
+    Cause.OUT_OF_MEMORY: Status.NO_SYSTEM_MEMORY,
+    Cause.COMPILING_FORBIDDEN: Status.INTERNAL_ERROR,
+}
 
 
 @contextmanager
@@ -45,12 +37,10 @@ def _with_statuses() -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        matching = (
-            status
-            for kind, pattern, status in _STATUSES
-            if isinstance(error, kind) and re.search(pattern, str(error))
+        usual = (
+            Status.MISMATCHING_SHAPE if isinstance(error, OperandError) else Status.INVALID_MODEL
         )
-        raise StatusError(next(matching), error) from None
+        raise StatusError(_STATUSES[error.cause] if error.cause else usual, error) from None
 
 
 def _parse(content: bytes) -> onnx.ModelProto:

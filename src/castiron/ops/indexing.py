@@ -49,10 +49,8 @@ def bounded(numbers: Value, limit: Dim, problem: str = _OUT_OF_RANGE) -> Value:
     """In int64, once checked to be from 0 up to `limit`. `problem` gets the worst and the limit."""
     ir.require_kind(numbers, "iu")
     numbers, axes = ir.cast(numbers, INT64), range(numbers.rank)
-    low, high = (
-        ir.to_dim(ir.reduce("min", numbers, axes)),
-        ir.to_dim(ir.reduce("max", numbers, axes)),
-    )
+    low = ir.to_dim(ir.reduce("min", numbers, axes))
+    high = ir.to_dim(ir.reduce("max", numbers, axes))
     ir.require(dims.nonnegative(low), problem, low, limit)
     ir.require(dims.less(dims.maximum(high, -1), limit), problem, high, limit)
     return numbers
@@ -179,9 +177,7 @@ def checked_lengths(lengths: Value, batch: Dim, steps: Dim) -> Value:
 
 def reverse_sequences(x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
     """Reverse the first `lengths` steps of each batch entry. The lengths are in range."""
-    time, ends = (
-        positions(x.shape[time_axis], time_axis, x.rank),
-        ir.along(lengths, batch_axis, x.rank),
-    )
+    time = positions(x.shape[time_axis], time_axis, x.rank)
+    ends = ir.along(lengths, batch_axis, x.rank)
     source = ir.broadcast(ir.where(time < ends, ends - 1 - time, time), x.shape)
     return ir.gather(x, along_axis(x.rank, time_axis), source)

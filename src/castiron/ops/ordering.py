@@ -97,10 +97,8 @@ def suppress(
     shape = (*order.shape, 4)
     sides = ir.broadcast(ir.unsqueeze(order, -1), shape)
     opposite = ir.broadcast(ir.iota(4) ^ 2, shape)
-    own, other = (
-        ir.gather(corners, (0, None, 3), sides),
-        ir.gather(corners, (0, None, None), sides, opposite),
-    )
+    own = ir.gather(corners, (0, None, 3), sides)
+    other = ir.gather(corners, (0, None, None), sides, opposite)
     boxes = ir.where(ir.iota(4) < 2, ir.minimum(own, other), ir.maximum(own, other))
     kept = ir.suppress_boxes(
         shapes.merge_axes(ir.cast(boxes, FLOAT32), 0, 1),

@@ -117,11 +117,9 @@ def _reshaped(x: Value, shape: ir.Shape) -> Value:
 
 
 def _fused(result: Value, scores: _Scores, target: Target, *, zeroes_nan: bool) -> Value | None:
-    (queries, turned_keys), values, shape = (
-        scores.product.operands,
-        result.operands[1],
-        scores.shape,
-    )
+    queries, turned_keys = scores.product.operands
+    values = result.operands[1]
+    shape = scores.shape
     batch = shape[: turned_keys.rank - 2]
     rows = dims.product(shape[len(batch) : -1])
     sizes = dims.static([queries.shape[-1], values.shape[-1]])

@@ -173,10 +173,8 @@ def _make_offers(fn: _Caller) -> None:
                     offer[Block.CAPACITY] = fn.api("PyCapsule_GetContext", spare)
 
         def offer_the_bound_array() -> None:
-            offer[Block.DATA], offer[Block.CAPACITY] = (
-                _Array(bound).data,
-                port[CallPort.BOUND_BYTES],
-            )
+            offer[Block.DATA] = _Array(bound).data
+            offer[Block.CAPACITY] = port[CallPort.BOUND_BYTES]
 
         fn.branch(bound.eq(0), offer_a_spare, offer_the_bound_array)
 

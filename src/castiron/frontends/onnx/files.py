@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper, parser, serialization
 
 from castiron.base.dtypes import OBJECT, STRING, Array, DType, kind_of
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 from castiron.base.source import MAIN, SingleSource
 from castiron.frontends.files import GET_IT_AGAIN, explain, failed_download, text_of
 
@@ -54,7 +54,9 @@ def dtype_of(number: int) -> DType:
     if number == onnx.TensorProto.STRING:
         return STRING
     if number == onnx.TensorProto.COMPLEX128 or number not in helper.get_all_tensor_dtypes():
-        raise ModelError(f"the element type {number} is not supported")
+        raise ModelError(
+            f"the element type {number} is not supported", cause=Cause.UNSUPPORTED_DTYPE
+        )
     return helper.tensor_dtype_to_np_dtype(number)
 
 

@@ -13,7 +13,7 @@ import onnx
 from onnx import helper
 
 from castiron import ir
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 from castiron.base.limits import MAX_NESTING
 from castiron.frontends.files import GET_IT_AGAIN, text_of
 from castiron.frontends.lowering import describe
@@ -161,7 +161,10 @@ class Importer:
             # ONNX's definitions may embed graph attributes, which see the names around the node.
             call(expand_schema(schema, node, protos, inputs, opsets), frame, ir.builder().source)
         else:
-            raise ModelError(f"unsupported operator: {node.operator} (opset {opset})")
+            raise ModelError(
+                f"unsupported operator: {node.operator} (opset {opset})",
+                cause=Cause.UNSUPPORTED_OPERATOR,
+            )
 
     def _choose(self, frame: Frame, node: Node, path: Path, choice: Choice) -> None:
         def build(end: Path, holds: bool) -> None:

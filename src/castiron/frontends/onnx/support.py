@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 
 from onnx import defs
 
-from castiron.base.errors import ModelError
+from castiron.base.errors import Cause, ModelError
 from castiron.base.limits import MAX_NESTING, MAX_NODES
 from castiron.frontends.onnx import operators  # noqa: F401  (It fills the registry.)
 from castiron.frontends.onnx.functions import Functions, defining_schema
@@ -70,7 +70,8 @@ class _Surveyor:
         if newest and opset > newest:
             raise ModelError(
                 f"the model uses opset {opset} of {node.domain or 'ai.onnx'}; "
-                f"the newest known is {newest}, so export it for that or an older one"
+                f"the newest known is {newest}, so export it for that or an older one",
+                cause=Cause.UNSUPPORTED_OPSET,
             )
         self.found.operators[node.operator] += 1
         if not is_supported(node.domain, node.type, opset):
