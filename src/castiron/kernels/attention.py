@@ -12,12 +12,13 @@ from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize
 from castiron.kernels import balanced
+from castiron.kernels.blocks import run_blocks
 from castiron.kernels.evaluation import Evaluator
 from castiron.kernels.kernel import Kernel, Launch
 from castiron.kernels.nest import Axis
 from castiron.kernels.tile import Tile, TileWork, multiply
 from castiron.kernels.transpose import store_transposed
-from castiron.kernels.tuned import POINTERS_PER_VECTOR, Epilogue, Tuned, run_blocks, start_of_row
+from castiron.kernels.tuned import POINTERS_PER_VECTOR, Epilogue, Tuned, start_of_row
 
 _ROWS = 24  # A multiple of every tile's height.
 _NEGLIGIBLE = -80.0  # Smaller weights would make subnormal products, which are slow.

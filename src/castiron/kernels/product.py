@@ -7,12 +7,13 @@ from functools import partial
 
 from castiron import ir
 from castiron.base.dtypes import FLOAT32, INT64, UINT8
-from castiron.codegen import Pointer, Val
+from castiron.codegen import Pointer, Target, Val
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape, Symbol
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize
 from castiron.kernels import balanced
+from castiron.kernels.blocks import RowSplit, run_blocks
 from castiron.kernels.codings import PLAIN, Coding, Shorts
 from castiron.kernels.kernel import Kernel, Launch
 from castiron.kernels.terms import Reader, any_index
@@ -31,12 +32,12 @@ from castiron.kernels.tuned import (
     PaddedRows,
     Tuned,
     find_row,
-    run_blocks,
     start_of_row,
 )
 
 _PANEL_BYTES = 2**17  # Of a panel, at a time: with the next one, it leaves the cache to the rows.
-_MOST_ROWS = 256
+_FEWEST_ROWS, _MOST_ROWS = 64, 256  # In a full block.
+_TILES_THAT_REPAY_A_PANEL = 8
 _WANTED_TASKS = 32
 
 
@@ -46,6 +47,14 @@ def pack(matrix: Value, tile: Tile) -> Value:
     panels = dims.ceildiv(columns, tile.width)
     padded = ir.pad(matrix, {matrix.rank - 1: (0, panels * tile.width - columns)})
     return ir.move_axis(ir.reshape(padded, [*outer, panels, tile.width]), -2, -3)
+
+
+def split_rows(target: Target, tile: Tile, rows: Dim, row_words: int, panels: Dim) -> RowSplit:
+    fitting = target.private_cache_bytes // 3 // (row_words * tile.dtype.itemsize)
+    most_tiles = min(max(fitting, _FEWEST_ROWS), _MOST_ROWS) // tile.rows
+    for_balance = dims.ceildiv(_WANTED_TASKS, dims.maximum(panels, 1))
+    repaying = dims.ceildiv(rows, tile.rows) // _TILES_THAT_REPAY_A_PANEL
+    return RowSplit(rows, tile.rows, most_tiles, dims.minimum(for_balance, repaying))
 
 
 @dataclass(frozen=True)
@@ -100,21 +109,12 @@ class _ProductKernel:
         self.inputs = PaddedRows(k, epilogue.read, lhs, self.run)
 
         # Neighbouring windows overlap, so further taps add little to a block's footprint.
-        row_bytes = dims.estimate(self.depth * dims.minimum(self.taps, 2)) * op.tile.dtype.itemsize
-        fitting = min(max(k.target.private_cache_bytes // 3 // row_bytes, 64), _MOST_ROWS)
-        most_tiles = fitting // op.tile.rows
-        tiles = dims.ceildiv(self.rows, op.tile.rows)
-        for_balance = dims.ceildiv(
-            _WANTED_TASKS, dims.maximum(dims.product(batch) * self.panels, 1)
-        )
-        wanted = dims.maximum(
-            dims.ceildiv(tiles, most_tiles), dims.minimum(for_balance, tiles // 8)
-        )
-        self.block_tiles = dims.clamp(dims.ceildiv(tiles, dims.maximum(wanted, 1)), 1, most_tiles)
-        self.blocks = dims.ceildiv(tiles, self.block_tiles)
-        self.most_tiles = most_tiles
-        self.table = k.scratch(most_tiles * self.taps * POINTERS_PER_VECTOR, INT64)
-        self.sums = k.scratch(most_tiles * op.tile.rows * op.tile.width, op.tile.dtype)
+        row_words = dims.estimate(self.depth * dims.minimum(self.taps, 2))
+        panels = dims.product(batch) * self.panels
+        self.split = split_rows(k.target, op.tile, self.rows, row_words, panels)
+        self.blocks, self.most_tiles = self.split.blocks, self.split.most_tiles
+        self.table = k.scratch(self.most_tiles * self.taps * POINTERS_PER_VECTOR, INT64)
+        self.sums = k.scratch(self.most_tiles * op.tile.rows * op.tile.width, op.tile.dtype)
 
     def _steps(self) -> tuple[Dim, Dim]:
         """The taps and the depth, as the tile sees them."""
@@ -130,11 +130,8 @@ class _ProductKernel:
     def _locate(self, block: Dim) -> tuple[Shape, Dim, Dim]:
         """The block's batch index, its first row and its number of row tiles."""
         *batch, number = delinearize(block, (*self.batch, self.blocks))
-        first = self.k.indices.name(
-            self.k.number(number * self.block_tiles * self.tile.rows), self.rows
-        )
-        tiles = dims.minimum(dims.ceildiv(self.rows - first, self.tile.rows), self.block_tiles)
-        return tuple(batch), first, tiles
+        first, rows = self.split.span(self.k, number)
+        return tuple(batch), first, dims.ceildiv(rows, self.tile.rows)
 
     def _prepare(self, block: Dim) -> None:
         batch, first, tiles = self._locate(block)

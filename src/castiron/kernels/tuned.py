@@ -1,7 +1,7 @@
 """What the tuned kernels share: how they are declared, read their input and finish their output."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -134,27 +134,3 @@ class PaddedRows:
         if self._padding is not None:
             address = k.holds(*conditions).select(address, self._padding.address())
         return address.splat(POINTERS_PER_VECTOR)
-
-
-def run_blocks(
-    k: Kernel,
-    blocks: Dim,
-    panels: Dim,
-    prepare: Callable[[Dim], None],
-    compute: Callable[[Dim, Dim], None],
-) -> Dim:
-    """Run tasks that are (block, panel) pairs, and return how many there are.
-
-    A thread prepares a block in its scratch memory once for all the panels that it takes in a row.
-    """
-    prepared = k.scratch(1, k.first_task.dtype)
-    with k.when(~k.resumed):
-        prepared[0] = -1
-    with k.over(blocks * panels, k.first_task, k.end_task) as task:
-        block = k.indices.name(k.number(dims.floordiv(task, panels)), blocks)
-        panel = k.indices.name(k.number(task - block * panels), panels)
-        with k.when(prepared[0].ne(block)):
-            prepared[0] = block
-            prepare(block)
-        compute(block, panel)
-    return blocks * panels

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from castiron.base.dtypes import FLOAT32, INT64, UINT8, Array
-from castiron.codegen import Val
+from castiron.codegen import Target, Val
 from castiron.codegen.vector_math import OPERATIONS
 from castiron.ir import dims
 from castiron.ir.dims import Dim, Shape
 from castiron.ir.graph import TensorType, Value
 from castiron.ir.primitives.views import delinearize, linearize
+from castiron.kernels.blocks import RowSplit, run_blocks
 from castiron.kernels.kernel import Kernel, Launch
 from castiron.kernels.nest import Axis
 from castiron.kernels.tile import Tile, TileWork, multiply, prefetch_step
@@ -28,14 +29,12 @@ from castiron.kernels.tuned import (
     Epilogue,
     PaddedRows,
     Tuned,
-    run_blocks,
     start_of_row,
 )
 from castiron.kernels.winograd_transforms import Transform
 
 _FEWEST_PATCHES, _MOST_PATCHES = 24, 64  # In a block. Fewer would not repay fetching the weights.
 _SMALL_BLOCK_BYTES = 2**17
-_FEWEST_TASKS = 4
 
 
 def transform_weights(weights: Array, op: "Winograd") -> Array:
@@ -69,8 +68,43 @@ class Winograd(Tuned):
     tile: Tile
     segments: int
     """A long filter is cut into this many along the last axis. They count as further channels."""
+    fewest_blocks: int
     pooled: bool = False
     """Whether it gives the maximum of each window of two on every axis."""
+
+    @property
+    def points(self) -> int:
+        return math.prod(transform.size for transform in self.transforms)
+
+    def row_stride(self, channels: int) -> int:
+        """Of a transformed patch. A segment's last vector may reach past its channels."""
+        lanes = self.tile.lanes
+        return (-(-self.segments * channels // lanes) + (channels % lanes > 0)) * lanes
+
+    def weight_bytes(self, channels: int, filters: int) -> int:
+        columns = -(-filters // self.tile.width) * self.tile.width
+        return self.points * self.segments * channels * columns * FLOAT32.itemsize
+
+    def _patch_bytes(self, channels: int) -> int:
+        return self.points * (self.row_stride(channels) + self.tile.width) * FLOAT32.itemsize
+
+    def _room_beside_weights(self, target: Target, channels: int, filters: int) -> int:
+        return target.private_cache_bytes * 7 // 8 - self.weight_bytes(channels, filters)
+
+    def weights_stay(self, target: Target, channels: int, filters: int) -> bool:
+        """In the cache, so that they need no large block to repay fetching them."""
+        room = self._room_beside_weights(target, channels, filters)
+        return room >= 2 * self.tile.rows * self._patch_bytes(channels)
+
+    def split(self, target: Target, patches: Dim, channels: int, filters: int) -> RowSplit:
+        patch_bytes = self._patch_bytes(channels)
+        if self.weights_stay(target, channels, filters):
+            room = self._room_beside_weights(target, channels, filters)
+            fitting = min(room, _SMALL_BLOCK_BYTES) // patch_bytes
+        else:
+            fitting = max(target.private_cache_bytes // 2 // patch_bytes, _FEWEST_PATCHES)
+        most_tiles = max(min(fitting, _MOST_PATCHES) // self.tile.rows, 1)
+        return RowSplit(patches, self.tile.rows, most_tiles, self.fewest_blocks)
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         x, _, plain = operands
@@ -92,33 +126,22 @@ class _WinogradKernel:
     def __init__(self, k: Kernel, op: Winograd, operands: Sequence[Value], epilogue: Epilogue):
         self.k, self.op, self.epilogue = k, op, epilogue
         x, self.packed, self.plain = operands
-        tile, depth = op.tile, x.shape[-1]
-        assert isinstance(depth, int)
+        tile, depth, filters = op.tile, x.shape[-1], self.plain.shape[-1]
+        assert isinstance(depth, int) and isinstance(filters, int)
         self.sizes = tuple(transform.size for transform in op.transforms)
         self.outputs = tuple(transform.outputs for transform in op.transforms)
-        self.points = math.prod(self.sizes)
+        self.points = op.points
         self.grid = (x.shape[0], *patch_grid(op.positions, op.transforms, op.dilations))
         self.patches = dims.product(self.grid)
         self.channels = Axis(k, depth, tile.lanes)
-        self.filters = epilogue.columns(k, self.plain.shape[-1], tile.lanes, tile.vectors)
+        self.filters = epilogue.columns(k, filters, tile.lanes, tile.vectors)
         self.inputs = PaddedRows(k, epilogue.read, x, depth, overshoots=True)
 
         self.depth = op.segments * depth
-        self.row_stride = -(-self.depth // tile.lanes) * tile.lanes + tile.lanes * (
-            depth % tile.lanes > 0
-        )
-        patch_bytes = self.points * (self.row_stride + tile.width) * FLOAT32.itemsize
-        weight_bytes = dims.estimate(self.packed.size) * FLOAT32.itemsize
-        room = k.target.private_cache_bytes * 7 // 8 - weight_bytes
-        self.weights_stay = room >= 2 * tile.rows * patch_bytes
-        fitting = max(k.target.private_cache_bytes // 2 // patch_bytes, _FEWEST_PATCHES)
-        if self.weights_stay:  # In the cache, so they need no large block to repay fetching them.
-            fitting = min(room, _SMALL_BLOCK_BYTES) // patch_bytes
-        most_tiles = max(min(fitting, _MOST_PATCHES) // tile.rows, 1)
-        tiles = dims.ceildiv(self.patches, tile.rows)
-        for_balance = dims.ceildiv(_FEWEST_TASKS, self.packed.shape[0])
-        wanted = dims.maximum(dims.ceildiv(tiles, most_tiles), for_balance)
-        self.block_patches = dims.clamp(dims.ceildiv(tiles, wanted), 1, most_tiles) * tile.rows
+        self.row_stride = op.row_stride(depth)
+        self.weights_stay = op.weights_stay(k.target, depth, filters)
+        self.split = op.split(k.target, self.patches, depth, filters)
+        most_tiles = self.split.most_tiles
         # Odd numbers of vectors as strides spread the points over all the sets of the cache.
         self.point_stride, self.plane_stride = (
             (most_tiles * tile.rows * n // tile.lanes | 1) * tile.lanes
@@ -132,18 +155,15 @@ class _WinogradKernel:
         self.results = k.stack(math.prod(self.outputs) * tile.width, FLOAT32)
 
     def launch(self) -> Launch:
-        blocks, panels = dims.ceildiv(self.patches, self.block_patches), self.packed.shape[0]
+        blocks, panels = self.split.blocks, self.packed.shape[0]
         tasks = run_blocks(self.k, blocks, panels, self._transform_block, self._compute)
         steps = (self.patches + 4) * self.points * self.depth * panels * self.op.tile.vectors
         return self.k.finish("winograd", tasks=tasks, cycles=steps // 2)
 
-    def _count(self, block: Dim) -> Dim:
-        return dims.minimum(self.patches - block * self.block_patches, self.block_patches)
-
-    def _corner(self, block: Dim, patch: Dim) -> Shape:
+    def _corner(self, patch: Dim) -> Shape:
         """The batch index and first position of a patch."""
         k = self.k
-        number = k.indices.name(k.number(block * self.block_patches + patch), self.patches)
+        number = k.indices.name(k.number(patch), self.patches)
         batch, *cells = (
             k.indices.name(k.number(at), size)
             for at, size in zip(delinearize(number, self.grid), self.grid, strict=True)
@@ -174,8 +194,9 @@ class _WinogradKernel:
 
     def _transform_block(self, block: Dim) -> None:
         k, lanes = self.k, self.op.tile.lanes
-        with k.over(self._count(block)) as patch, k.over(self.op.segments) as segment:
-            self._find_pixels(self._segment(self._corner(block, patch), segment))
+        first, count = self.split.span(k, block)
+        with k.over(count) as patch, k.over(self.op.segments) as segment:
+            self._find_pixels(self._segment(self._corner(first + patch), segment))
             channel = self.channels.counter * lanes
 
             def store(point: Shape, value: Val) -> None:
@@ -222,7 +243,8 @@ class _WinogradKernel:
             shape[axis] = len(values)
 
     def _compute(self, block: Dim, panel: Dim) -> None:
-        k, tile, count, depth = self.k, self.op.tile, self._count(block), self.depth
+        k, tile, depth = self.k, self.op.tile, self.depth
+        first, count = self.split.span(k, block)
         weights = start_of_row(k, self.epilogue.read, self.packed, (panel,))
         tiles = dims.ceildiv(count, tile.rows)
         ahead = prefetch_step(tile, tiles)
@@ -230,10 +252,8 @@ class _WinogradKernel:
         first_rows = k.vector(range(POINTERS_PER_VECTOR)) * row_bytes + self.transformed.address()
         self.table.store(first_rows)
         if self.weights_stay:  # Then it is the next block's input that is worth fetching.
-            self._find_pixels(self._corner(block + 1, 0))
-            line_bytes = (
-                self.block_patches * self.outputs[-1] * self.channels.extent * FLOAT32.itemsize
-            )
+            self._find_pixels(self._corner(first + count))
+            line_bytes = count * self.outputs[-1] * self.channels.extent * FLOAT32.itemsize
             ahead = dims.minimum(
                 dims.ceildiv(line_bytes, self.sizes[-1] * tiles * depth), CACHE_LINE
             )
@@ -256,7 +276,7 @@ class _WinogradKernel:
             )
             multiply(k, tile, work)
         with k.over(count) as patch:
-            self._finish_patch(self._corner(block, patch), patch, panel)
+            self._finish_patch(self._corner(first + patch), patch, panel)
 
     def _finish_patch(self, corner: Shape, patch: Dim, panel: Dim) -> None:
         k, tile = self.k, self.op.tile

@@ -53,7 +53,16 @@ def choose_winograd(
         products = tile.cycles(patches, filters) * points * segments * depth
         total = max(products, streaming(points * segments)) + patches * overhead
         if points > 1:
-            costs[winograd.Winograd(op.positions, transforms, op.dilations, tile, segments)] = total
+            costs[
+                winograd.Winograd(
+                    op.positions,
+                    transforms,
+                    op.dilations,
+                    tile,
+                    segments,
+                    -(-4 // -(-filters // tile.width)),
+                )
+            ] = total
     best = cheapest(dict(sorted(costs.items(), key=lambda item: item[1])))
     return best if best and np.isfinite(weights.data).all() else None
 
