@@ -1,12 +1,12 @@
 """`python -m benchmarks.search` measures where the cost model's choices lose.
 
 For each random layer it tries other algorithms, tiles, blocks and splits into tasks, one setting
-at a time, and keeps what is faster. The winner and the model's choice are then timed afresh, so
-that luck in the search does not count.
+at a time, and keeps what is faster. The winner and the model's choice are then compiled and timed
+afresh, several times: where its memory happens to lie can move one compiled layer's time by 20%.
 """
 
 import statistics
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest import mock
 
@@ -15,32 +15,53 @@ import numpy as np
 
 import castiron
 from benchmarks.sweep.case import case
+from castiron.api.model import open_source
+from castiron.base.artifact import Variant
 from castiron.kernels import product, tile, winograd
 from castiron.runtime.threads import default_threads
 from castiron.schedule import arithmetic_choice, winograd_choice
+from castiron.tools.inspection import at_stage
 from castiron.tools.timing import repeat_for
 
 _COLD_BYTES, _MOST_COPIES = 2**22, 6
 _FLOPS = 2e7, 1e9
 
 
+def algorithm_of(option):
+    if isinstance(option, winograd.Winograd):
+        return option.transforms, option.segments
+    return option and (option.paired, option.dot)
+
+
 class Ranked(int):
-    """In place of `cheapest`, takes the option with this rank."""
+    """In place of `cheapest`, takes the best option of the algorithm with this rank."""
 
     def __call__(self, costs):
-        return sorted(costs, key=costs.get)[min(self, len(costs) - 1)]
+        best = {}
+        for option in sorted(costs, key=costs.get):
+            best.setdefault(algorithm_of(option), option)
+        return list(best.values())[min(self, len(best) - 1)]
+
+
+class Width(int):
+    """In place of `possible_tiles`, leaves the one with this many vectors, if there is one."""
+
+    def __call__(self, *arguments, **options):
+        tiles = tile.possible_tiles(*arguments, **options)
+        return [each for each in tiles if each.vectors == self] or tiles
 
 
 SETTINGS = {
     (winograd_choice, "cheapest"): [Ranked(n) for n in (1, 2, 3)],
+    (winograd_choice, "possible_tiles"): [Width(n) for n in (1, 2, 3, 4, 5)],
+    (winograd_choice, "_BLOCK_COUNTS"): [(1,), (2,), (4,), (8,)],
+    (winograd, "_MOST_PATCHES"): [24, 128],
+    (winograd, "_SMALL_BLOCK_BYTES"): [2**16, 2**18],
     (arithmetic_choice, "cheapest"): [Ranked(1)],
-    (tile, "cheapest"): [Ranked(1), Ranked(2)],
+    (arithmetic_choice, "possible_tiles"): [Width(n) for n in (1, 2, 3, 4, 5)],
     (product, "_PANEL_BYTES"): [2**15, 2**18],
     (product, "_MOST_ROWS"): [64, 512],
     (product, "_WANTED_TASKS"): [8, 128],
-    (winograd, "_MOST_PATCHES"): [24, 128],
-    (winograd, "_FEWEST_TASKS"): [1, 16],
-    (winograd, "_SMALL_BLOCK_BYTES"): [2**16, 2**18],
 }
 
 
@@ -72,11 +93,44 @@ def random_layer(random):
     return name, *layer.build("float32", dynamic=False, outputs=[f"y{i}" for i in copies])
 
 
-def compiled_with(settings, model, feed, **options):
+@contextmanager
+def patched(settings):
     with ExitStack() as stack:
         for (module, name), value in settings.items():
             stack.enter_context(mock.patch.object(module, name, value))
-        return partial(castiron.compile(model, cache=False, **options).run, feed)
+        yield
+
+
+class Layer:
+    def __init__(self, model, feed, options):
+        self._model, self._feed, self._options = model, feed, options
+
+    def compiled(self, settings):
+        with patched(settings):
+            return partial(
+                castiron.compile(self._model, cache=False, **self._options).run, self._feed
+            )
+
+    def code(self, settings):
+        variant = Variant(precision=self._options["precision"])
+        with patched(settings):
+            return at_stage(open_source(self._model), variant, "llvm", drawing=False)
+
+    def search(self):
+        """The settings that are fastest. Those that change nothing in the code are not timed."""
+        settings, best, seen = {}, self.compiled({}), {self.code({})}
+        for place, values in SETTINGS.items():
+            for value in values:
+                tried = settings | {place: value}
+                if (code := self.code(tried)) not in seen:
+                    seen.add(code)
+                    if time_over(best, trial := self.compiled(tried), 3) > 1.02:
+                        best, settings = trial, tried
+        return settings
+
+    def loss(self, settings):
+        ratios = [time_over(self.compiled({}), self.compiled(settings), 3) for _ in range(5)]
+        return max(statistics.median(ratios) - 1, 0)
 
 
 def time_over(run, other, rounds):
@@ -95,14 +149,9 @@ def main(layers, seed, **options):
     random, losses = np.random.default_rng(seed), []
     for _ in range(layers):
         name, model, feed = random_layer(random)
-        settings, chosen = {}, compiled_with({}, model, feed, **options)
-        best = chosen
-        for place, values in SETTINGS.items():
-            for value in values:
-                trial = compiled_with(settings | {place: value}, model, feed, **options)
-                if time_over(best, trial, 3) > 1.02:
-                    best, settings = trial, settings | {place: value}
-        losses.append(max(time_over(chosen, best, 15) - 1, 0) if settings else 0)
+        layer = Layer(model, feed, options)
+        settings = layer.search()
+        losses.append(layer.loss(settings) if settings else 0)
         changes = [f"{m.__name__.split('.')[-1]}.{key}={x}" for (m, key), x in settings.items()]
         click.echo(f"{losses[-1]:4.0%} {name:52} {' '.join(changes) * (losses[-1] > 0.02)}")
     click.echo(

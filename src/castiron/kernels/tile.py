@@ -47,7 +47,7 @@ class Tile:
 
     def cycles(self, rows: int, columns: int) -> float:
         """For one step of depth over a whole result, at two multiplies and two loads a cycle."""
-        multiplies, loads = (0.72, 1.1) if self.paired else (1, 1.2)
+        multiplies, loads = (0.78, 1.1) if self.paired else (1, 1.15)
 
         def one(height: int) -> float:
             sums = max(height * self.vectors, _SUMS_IN_FLIGHT)
@@ -57,25 +57,25 @@ class Tile:
         return -(-columns // self.width) * (whole * one(self.rows) + one(rest))
 
 
-def choose_tile(
-    target: Target,
-    dtype: DType,
-    rows: Dim,
-    columns: Dim,
-    dot: Dot | None = None,
-    *,
-    paired: bool = False,
-) -> Tile:
+def possible_tiles(
+    target: Target, dtype: DType, dot: Dot | None = None, *, paired: bool = False
+) -> list[Tile]:
+    """The tallest of each width that fits the registers, in order of preference."""
     # Without an instruction that also adds, products need registers of their own.
     spare = dot.spare_registers(target) if dot else 2 if paired else int(not target.has_fma)
     lanes, registers = target.lanes(dtype), target.vector_registers - spare
     steps = PAIRED_STEPS if paired else 1
+    widths = (2,) if paired else (4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1)
     # One register for each sum, and for each step's vectors of the panel and its broadcast.
-    tiles = [
-        Tile(dtype, height, vectors, lanes, dot, paired)
-        for vectors in ((2,) if paired else (4, 3, 5, 2, 1) if registers > 16 else (2, 3, 1))
-        for height in [min((registers - steps) // vectors - steps, POINTERS_PER_VECTOR)]
-    ]
+    heights = (min((registers - steps) // n - steps, POINTERS_PER_VECTOR) for n in widths)
+    return [Tile(dtype, *size, lanes, dot, paired) for size in zip(heights, widths, strict=True)]
+
+
+def choose_tile(
+    target: Target, dtype: DType, rows: Dim, columns: Dim, dot: Dot | None = None
+) -> Tile:
+    """By the multiplying alone. `schedule.costs` weighs more, where the weights are known."""
+    tiles = possible_tiles(target, dtype, dot)
     if not isinstance(columns, int):  # A narrow panel wastes little on whatever width comes.
         return next(tile for tile in tiles if tile.vectors == 2)
     return cheapest({tile: tile.cycles(dims.estimate(rows), columns) for tile in tiles})

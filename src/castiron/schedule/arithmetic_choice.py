@@ -1,16 +1,13 @@
-"""A cost model that picks the arithmetic of a product with constant float32 weights."""
+"""Picks the arithmetic and the tile of a product with constant float32 weights."""
 
 from castiron.base.dtypes import FLOAT32, INT32
 from castiron.codegen import Target
 from castiron.codegen.dot import Dot
 from castiron.ir import Dim, dims
-from castiron.kernels.tile import Tile, choose_tile
+from castiron.kernels.tile import Tile, possible_tiles
 from castiron.kernels.tuned import cheapest
+from castiron.schedule.costs import Layer, product_cycles
 
-# Measured on Zen 5, for balancing one row: finding it, and each vector copied in or scaled back.
-_CYCLES_PER_ROW, _CYCLES_PER_INPUT, _CYCLES_PER_OUTPUT = 40, 8, 4
-# A paired tile is narrow, and short pieces of rows that are a page apart are not prefetched.
-_CYCLES_PER_FAR_OUTPUT, _PAGE = 16, 4096
 _FEWEST_PAIRED_ROWS, _SHALLOWEST_PAIRED = 8, 96
 _DEEPEST_IN_SHORTS = 2**14  # The error grows with the root of the depth, to 6e-4 at this one.
 
@@ -31,23 +28,31 @@ def takes_shorts(target: Target, depth: Dim) -> bool:
 
 
 def choose_arithmetic(
-    target: Target, rows: Dim, depth: int, columns: int, *, may_round: bool = True
-) -> tuple[Tile, float]:
-    """The best tile, and the cycles that it takes. Any but a plain one needs balanced sides."""
-    plain = choose_tile(target, FLOAT32, rows, columns)
+    target: Target,
+    rows: Dim,
+    channels: int,
+    columns: int,
+    *,
+    taps: int = 1,
+    batch: int = 1,
+    may_round: bool = True,
+) -> Tile:
+    """Any but a plain tile needs balanced sides."""
     # A guess at sizes that were divided by strides, as with audio, can come out far too small.
-    tiles, count = [plain], min(max(dims.estimate(rows), dims.TYPICAL_SIZE), dims.upper_bound(rows))
-    if may_pair(target, rows, depth, columns):
-        tiles.append(choose_tile(target, FLOAT32, rows, columns, paired=True))
+    count = min(max(dims.estimate(rows), dims.TYPICAL_SIZE), max(dims.upper_bound(rows), 1))
+    layer = Layer(count, channels, columns, taps, batch, is_guess=not isinstance(rows, int))
+    return cheapest(cycles_by_tile(target, rows, layer, may_round=may_round))
+
+
+def cycles_by_tile(
+    target: Target, rows: Dim, layer: Layer, *, may_round: bool = True
+) -> dict[Tile, float]:
+    tiles, depth = possible_tiles(target, FLOAT32), layer.taps * layer.channels
+    if may_pair(target, rows, depth, layer.columns):
+        tiles += possible_tiles(target, FLOAT32, paired=True)
     if may_round and takes_shorts(target, depth):
-        tiles.append(choose_tile(target, INT32, rows, columns, Dot.WORDS))
-
-    def cycles(tile: Tile) -> float:
-        far = tile.paired and columns * FLOAT32.itemsize >= _PAGE
-        per_output = _CYCLES_PER_FAR_OUTPUT if far else _CYCLES_PER_OUTPUT
-        vectors = (_CYCLES_PER_INPUT * depth + per_output * columns) / tile.lanes
-        balancing = 0 if tile is plain else count * (_CYCLES_PER_ROW + vectors)
-        return tile.cycles(count, columns) * depth / tile.elements_per_step + balancing
-
-    best = cheapest({tile: cycles(tile) for tile in tiles})
-    return best, cycles(best)
+        tiles += possible_tiles(target, INT32, Dot.WORDS)
+    return {
+        tile: product_cycles(target, layer, tile, balanced=bool(tile.paired or tile.dot))
+        for tile in tiles
+    }

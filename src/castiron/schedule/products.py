@@ -3,6 +3,7 @@
 Packing is written as ordinary views. On constants they fold now; otherwise they become a kernel.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +55,14 @@ def product(lhs: Value, rhs: Value, tap_rank: int, target: Target, dot: Dot | No
     )
     terms: tuple[Value, ...] = ()
     if rhs.data is not None and rhs.dtype == FLOAT32:
-        tile, _ = choose_arithmetic(target, rows, *rhs.data.shape[-2:])
-        if (tile.paired or tile.dot) and (found := balance(rhs.data)):
+        *groups, depth, columns = rhs.data.shape
+        taps = dims.estimate(dims.product(lhs.shape[-1 - tap_rank : -1]))
+        tile = choose_arithmetic(
+            target, rows, depth // taps, columns, taps=taps, batch=math.prod(groups)
+        )
+        if not (tile.paired or tile.dot):
+            op = replace(op, tile=tile)
+        elif found := balance(rhs.data):
             found = found.in_shorts() if tile.dot else found
             op = BalancedProduct(tap_rank, matrix[1], tile)
             rhs, terms = ir.constant(found.matrix), found.operands(tile)
@@ -108,7 +115,7 @@ def block_matmul(op: BlockMatMul, operands: tuple[Value, ...], target: Target) -
     rows, columns, depth = dims.product(lhs.shape[:-1]), len(codes), codes[0].size
     kernel = Product(0, columns, choose_tile(target, FLOAT32, rows, columns), blocks)
     terms: tuple[Value, ...] = ()
-    tile, _ = choose_arithmetic(target, rows, depth, columns, may_round=False)
+    tile = choose_arithmetic(target, rows, depth, columns, may_round=False)
     if tile.paired:
         weights = ((codes - zeros[..., None]) * scales[..., None]).reshape(columns, depth).T
         if found := balance(weights, scales_rows=False):

@@ -24,6 +24,9 @@ _LARGEST_EXACT_FLOAT = 2**24
 
 
 def select_kernels(graph: Region, target: Target) -> None:
+    operands = {x for node in graph.walk() for x in node.inputs}
+    model_bytes = sum(x.data.nbytes for x in operands if x.data is not None)
+
     def select(value: Value, uses: Uses) -> Value | None:
         op = value.node.op if value.node else None
         if isinstance(op, Reduce):
@@ -38,7 +41,8 @@ def select_kernels(graph: Region, target: Target) -> None:
         if isinstance(op, MatMul):
             return _matmul(lhs, rhs, target)
         weights = ir.transpose(rhs, [*range(2, rhs.rank), 1, 0])
-        return ir.move_axis(_convolution(op, ir.move_axis(lhs, 1, -1), weights, target), -1, 1)
+        result = _convolution(op, ir.move_axis(lhs, 1, -1), weights, target, model_bytes)
+        return ir.move_axis(result, -1, 1)
 
     rewrite(graph, select)
 
@@ -66,7 +70,7 @@ def _matmul(lhs: Value, rhs: Value, target: Target) -> Value:
     return sums
 
 
-def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
+def _convolution(op: Conv, x: Value, weights: Value, target: Target, model_bytes: int) -> Value:
     """[batch, space..., channels] with [taps..., channels / groups, filters]."""
     *taps, depth, filters = weights.shape
     data, summed = weights.data, tuple(range(x.rank - 1))
@@ -90,7 +94,7 @@ def _convolution(op: Conv, x: Value, weights: Value, target: Target) -> Value:
     if small and data is not None and dot and (op.groups == 1 or depth % dot.group == 0):
         sums = _by_windows(op, *integers.narrowed(small, weights, dot), target, dot)
         return sums if dot is Dot.WORDS else sums - integers.excess(small, data, summed, dot)
-    if data is not None and (choice := choose_winograd(op, x, weights, target)):
+    if data is not None and (choice := choose_winograd(op, x, weights, target, model_bytes)):
         transformed = ir.constant(winograd.transform_weights(data, choice))
         return ir.builder().emit(choice, _rows(x), pack(transformed, choice.tile), weights)
     return _by_windows(op, x, weights, target)

@@ -1,4 +1,4 @@
-"""A cost model that picks Winograd's algorithm, and its transforms, where that wins."""
+"""Picks Winograd's algorithm, with its transforms, tile and split, where that wins."""
 
 import itertools
 import math
@@ -10,61 +10,53 @@ from castiron.base.dtypes import FLOAT32
 from castiron.codegen import Target
 from castiron.ir import Value, dims
 from castiron.ir import primitives as p
-from castiron.kernels import winograd
-from castiron.kernels.tile import choose_tile
+from castiron.kernels.tile import possible_tiles
 from castiron.kernels.tuned import cheapest
+from castiron.kernels.winograd import Winograd, patch_grid
 from castiron.kernels.winograd_transforms import SIZES, Transform
-from castiron.schedule.arithmetic_choice import choose_arithmetic
+from castiron.schedule.arithmetic_choice import cycles_by_tile
+from castiron.schedule.costs import Layer, winograd_cycles
 
-# Measured on Zen 5: a core streams weights from memory at about this rate while it computes, and
-# takes about this long to put one vector through one point of a Winograd transform.
-_BYTES_PER_CYCLE = 6
-_CYCLES_PER_POINT = 3.5
-_CYCLES_PER_ROW, _CYCLES_PER_PATCH = 4, 40  # For calling the tile, and for finding a patch.
-_CYCLES_PER_PIXEL = 8  # For finding and finishing a row of the plain product.
 _MOST_SEGMENTS = 8
+_BLOCK_COUNTS = (1, 2, 4, 8)
+_FEWEST_TASKS = 4  # Where the size is only a guess.
+_LEAST_GAIN = 1.05  # It also costs memory, compile time and a little accuracy.
 
 
 def choose_winograd(
-    op: p.Conv, x: Value, weights: Value, target: Target
-) -> winograd.Winograd | None:
+    op: p.Conv, x: Value, weights: Value, target: Target, model_bytes: int
+) -> Winograd | None:
     """The cheapest Winograd kernel, if one applies and beats the plain product."""
     if weights.data is None or x.dtype != FLOAT32 or op.groups != 1 or set(op.strides) != {1}:
         return None
-    *taps, depth, filters = weights.data.shape
+    *taps, channels, filters = weights.data.shape
     batch = x.shape[0] if isinstance(x.shape[0], int) else 1
-
-    def streaming(points: float) -> float:
-        return float(points * depth * filters * FLOAT32.itemsize / _BYTES_PER_CYCLE)
-
-    pixels = batch * dims.estimate(dims.product(op.positions))
-    tile, direct = choose_arithmetic(target, pixels, math.prod(taps) * depth, filters)
-    direct += pixels * _CYCLES_PER_PIXEL
-    costs: dict[winograd.Winograd | None, float] = {
-        None: 0.93 * max(direct, streaming(math.prod(taps) / tile.elements_per_step))
+    layer = Layer(
+        rows=batch * dims.estimate(dims.product(op.positions)),
+        channels=channels,
+        columns=filters,
+        taps=math.prod(taps),
+        is_guess=dims.static(op.positions) is None,
+        model_bytes=model_bytes,
+    )
+    if layer.taps == 1:
+        return None
+    costs: dict[Winograd | None, float] = {
+        None: min(cycles_by_tile(target, layer.rows, layer).values()) / _LEAST_GAIN
     }
     for transforms, segments in _options(taps):
-        grid = winograd.patch_grid(op.positions, transforms, op.dilations)
+        grid = patch_grid(op.positions, transforms, op.dilations)
         patches = batch * dims.estimate(dims.product(grid))
-        points = math.prod(each.size for each in transforms)
-        tile = choose_tile(target, FLOAT32, patches, filters)
-        vectors = segments * -(-depth // tile.lanes) + -(-filters // tile.width) * tile.vectors
-        overhead = points * (vectors * _CYCLES_PER_POINT + _CYCLES_PER_ROW) + _CYCLES_PER_PATCH
-        products = tile.cycles(patches, filters) * points * segments * depth
-        total = max(products, streaming(points * segments)) + patches * overhead
-        if points > 1:
-            costs[
-                winograd.Winograd(
-                    op.positions,
-                    transforms,
-                    op.dilations,
-                    tile,
-                    segments,
-                    -(-4 // -(-filters // tile.width)),
-                )
-            ] = total
+        for tile in possible_tiles(target, FLOAT32):
+            for blocks in _block_counts(layer, layer.panels(tile)):
+                kernel = Winograd(op.positions, transforms, op.dilations, tile, segments, blocks)
+                costs[kernel] = winograd_cycles(target, layer, kernel, patches)
     best = cheapest(dict(sorted(costs.items(), key=lambda item: item[1])))
     return best if best and np.isfinite(weights.data).all() else None
+
+
+def _block_counts(layer: Layer, panels: int) -> tuple[int, ...]:
+    return (-(-_FEWEST_TASKS // panels),) if layer.is_guess else _BLOCK_COUNTS
 
 
 def _options(taps: list[int]) -> Iterator[tuple[tuple[Transform, ...], int]]:
