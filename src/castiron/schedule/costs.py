@@ -15,7 +15,8 @@ from castiron.kernels.product import split_rows
 from castiron.kernels.tile import Tile
 from castiron.kernels.winograd import Winograd
 
-_THREADS = (2, 8)  # One compiled model serves any number, so its times on these are added up.
+# One compiled model serves any number of threads, so its times on two numbers are weighed together.
+_WEIGHT_BY_THREADS = {2: 1.0, 8: 0.2}
 _PER_CALL = 36  # Of the tile.
 _PER_TAP = 30  # For finding the addresses of a tile's rows.
 # For storing results: each piece of a row, and each vector. Pieces far apart are not prefetched.
@@ -108,8 +109,8 @@ def _shared(layer: Layer, tile: Tile, split: RowSplit, preparing: float, working
     def busiest(parts: int, threads: int) -> float:
         return 1 / threads if layer.is_guess else math.ceil(parts / threads) / parts
 
-    return sum(
-        preparing * busiest(blocks, threads)
-        + working * max(busiest(blocks * panels, threads), busiest(tiles * panels, threads))
-        for threads in _THREADS
-    )
+    def cycles(threads: int) -> float:
+        share = max(busiest(blocks * panels, threads), busiest(tiles * panels, threads))
+        return preparing * busiest(blocks, threads) + working * share
+
+    return sum(weight * cycles(threads) for threads, weight in _WEIGHT_BY_THREADS.items())
