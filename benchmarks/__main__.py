@@ -39,24 +39,23 @@ def mismatch(name, feed, timings, folder):
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios in this file.")
 @click.option("--precision", type=click.Choice(["full", "fast"]), default="full")
 def main(names, threads, rounds, folder, chart, precision):
-    rows = []
+    rows, variants = [], [Variant(precision=each) for each in dict.fromkeys([precision, "full"])]
     click.echo(report.HEADING)
     for name in names or workloads.RECIPES:
         path, feeds = workloads.prepare(name, folder)
         for feed in feeds:
-            options = {
-                "threads": threads,
-                "rounds": rounds,
-                "variant": Variant(precision=precision),
-            }
-            timings = time_engines(str(path), feed, PEERS, **options)
+            timings = time_engines(
+                str(path), feed, PEERS, threads=threads, rounds=rounds, variants=variants
+            )
+            full = timings.pop(1) if precision == "fast" else None
             problem = timings[0].failure or timings[1].failure
             if not problem and precision == "full":
                 problem = mismatch(name, feed, timings, folder)
             if problem:
                 raise click.ClickException(f"{name}: {problem}")
             rows.append(report.Row.of(name, feed, timings))
-            click.echo(rows[-1])
+            gain = f" {report.speed_up(timings[0], full):.2f}x full precision" if full else ""
+            click.echo(f"{rows[-1]}{gain}")
     click.echo(f"\nGeometric mean: {statistics.geometric_mean(row.ratio for row in rows):.2f}x.")
     if large := [row.ratio for row in rows if row.name not in report.TINY_OR_TREES]:
         click.echo(

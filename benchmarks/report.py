@@ -12,6 +12,11 @@ HEADING = """\
 |---|---|--:|--:|--:|--:|--:|"""
 
 
+def speed_up(ours, rival):
+    """The median of the ratios within each round, which share the machine's mood."""
+    return statistics.median(a / b for a, b in zip(rival.rounds, ours.rounds, strict=True))
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
@@ -23,10 +28,9 @@ class Row:
 
     @staticmethod
     def of(name, feed, timings):
-        """The ratio is the median of those within each round, which share the machine's mood."""
         ours, onnxruntime, *openvino = timings
         rival = min(timings[1:], key=lambda timing: timing.seconds)
-        ratio = statistics.median(a / b for a, b in zip(rival.rounds, ours.rounds, strict=True))
+        ratio = speed_up(ours, rival)
         largest = max((x for key, x in feed.items() if key != "state"), key=lambda x: x.size)
         seconds = ours.seconds, onnxruntime.seconds, min(each.seconds for each in openvino)
         error = distance(ours.outputs, onnxruntime.outputs)

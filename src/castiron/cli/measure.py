@@ -85,7 +85,7 @@ def bench(
             source,
             feed,
             peers,
-            variant=variant,
+            variants=[variant],
             threads=compiled.threads,
             rounds=rounds,
             seconds=seconds / rounds,

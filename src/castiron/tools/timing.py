@@ -106,20 +106,21 @@ def time_engines(
     peers: Sequence[str],
     *,
     threads: int,
-    variant: Variant | None = None,
+    variants: Sequence[Variant] = (Variant(),),
     rounds: int = 7,
     seconds: float = 0.25,
     patience: float = PATIENCE,
 ) -> list[Timing]:
-    """castiron first, then each way to run each peer. `seconds` is for one engine in one round.
+    """castiron in each variant, then each way to run each peer. `seconds` is for one in one round.
 
     A peer fails if it takes `patience` seconds to load, or overruns a round by as much.
     """
-    engines = ["castiron", *(engine for engine in ENGINES if engine.split()[0] in peers)]
+    engines = [("castiron", variant) for variant in variants]
+    engines += [(engine, Variant()) for engine in ENGINES if engine.split()[0] in peers]
     workers = []
     with ExitStack() as stack:
-        for engine in engines:
-            prepare = partial(runner_for, engine, model, variant or Variant(), feed, threads)
+        for engine, variant in engines:
+            prepare = partial(runner_for, engine, model, variant, feed, threads)
             worker = _Worker(engine, prepare, patience if engine in ENGINES else None)
             workers.append(stack.enter_context(closing(worker)))
             worker.wait_for_outputs()
