@@ -57,3 +57,10 @@ def test_a_normalised_residual_block_is_two_kernels():
     model = model_of(body, feed, dynamic=[0], w=R.normal((64, 64)), g=R.normal(64))
     assert kernels_of(model, feed) == ["product", "loops"]
     agrees(model, feed)
+
+
+def test_a_shared_reshape_of_an_empty_tensor():
+    body = """a, b = Split<axis = 1, num_outputs = 2>(x) r = Reshape(b, s)
+        y = Neg(r) z = Transpose(r)"""
+    feed = {"x": R.normal((2, 1, 9, 13))}
+    check(body, feed, outputs="y, z", dynamic=(0, 2, 3), s=[0, 1, -1, 9, 13])

@@ -68,10 +68,10 @@ class Expr:
         return floordiv(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - other * floordiv(self, other)
+        return remainder(self, other)
 
     def __rmod__(self, other: int) -> Dim:
-        return other - self * floordiv(other, self)
+        return remainder(other, self)
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is known only at run time")
@@ -385,6 +385,11 @@ def _divide_by_expr(a: Dim, b: Expr) -> Dim:
 def ceildiv(a: Dim, b: Dim) -> Dim:
     """Division by a positive number that rounds up."""
     return floordiv(a + b - 1, b)
+
+
+def remainder(a: Dim, b: Dim) -> Dim:
+    """Like `%`, but also for two integers of which the second is the size of an empty axis."""
+    return a - b * floordiv(a, b)
 
 
 def truncdiv(a: Dim, b: Dim) -> Dim:

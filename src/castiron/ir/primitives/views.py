@@ -31,7 +31,7 @@ def linearize(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
 def delinearize(position: Dim, shape: Sequence[Dim]) -> Shape:
     index = []
     for size in reversed(shape[1:]):
-        index.append(position % size)
+        index.append(dims.remainder(position, size))
         position = dims.floordiv(position, size)
     return (0 if shape[0] == 1 else position, *reversed(index)) if shape else ()
 
@@ -202,7 +202,7 @@ class Pad(View):
             elif self.mode == "edge":
                 moved.append(dims.clamp(at, 0, size - 1))
             elif self.mode == "wrap":
-                moved.append(at % size)
+                moved.append(dims.remainder(at, size))
             else:
                 at, period = dims.maximum(dims.maximum(at, -at), 0), dims.maximum(2 * size - 2, 1)
                 moved.append(dims.minimum(at % period, period - at % period))
