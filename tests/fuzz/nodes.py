@@ -179,7 +179,7 @@ def indexing(g, x, other, shape):
         yield lambda: Call(f"GatherND({x}, {indices((4, 1), shape[0])})")
     along = f"Elements<axis = {axis}"
     yield lambda: scatter(f'{along}, reduction = "add">', f"{along}>", indices(some))
-    yield lambda: scatter("ND", "ND", c([[0]]))
+    yield lambda: scatter("ND", "ND", c([[0]])) if _is_filled(g, other) else None
     yield lambda: Call(
         f"Compress<axis = {axis}>({x}, {c(g.random.integers(shape[axis], 0, 1), bool)})"
     )
