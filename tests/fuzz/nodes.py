@@ -312,8 +312,7 @@ def classical(g, x, other, shape):
         f"target_weights = {numbers(2)}"
     )
     yield lambda: ml(f"Scaler<offset = {numbers(width)}, scale = {numbers(width)}>")
-    # ONNX Runtime does not check that there is a coefficient for each feature, and a loop may change
-    # their number.
+    # ONNX Runtime does not check the number of features, which a feed or a loop may change.
     fits = not g.depth and all(y.shape[1] == width for y in g.tensors[x].arrays)
     yield lambda: ml(f"LinearRegressor<{linear}, targets = {targets}>") if fits else None
     yield lambda: ml("Binarizer<threshold = 0.25>", deciding)
